@@ -1,0 +1,3 @@
+//! Benchmarks and workloads for Farside.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Active messages and tag matching over pluggable transports.

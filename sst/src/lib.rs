@@ -1,0 +1,1 @@
+//! A state table replicated by one-sided writes.

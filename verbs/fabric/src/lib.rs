@@ -1,0 +1,1 @@
+//! Joins the processes of a job over shared memory, RDMA or TCP.

@@ -1,0 +1,1 @@
+//! Declarations of rdma-core, loaded at run time.

@@ -1,0 +1,3 @@
+//! The soft-RoCE lab, the demo and the test runner.
+
+fn main() {}
