@@ -1,0 +1,157 @@
+//! A Linux kernel that has soft-RoCE: the host's own, or one from the distribution.
+
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::utsname::uname;
+use xshell::{Shell, cmd};
+
+use crate::packages::Manager;
+use crate::processor::Processor;
+use crate::shell;
+
+/// The modules that a guest cannot do without.
+pub(super) const REQUIRED_MODULES: &[&str] = &[
+    "virtio_pci",
+    "virtio_console",
+    "virtio_net",
+    "9pnet_virtio",
+    "9p",
+    "overlay",
+    "dummy",
+    "ib_uverbs",
+    "rdma_ucm",
+    "rdma_rxe",
+];
+
+/// Loaded where the kernel has them. Older kernels' rxe needs the first; tests lose packets with
+/// the second.
+pub(super) const OPTIONAL_MODULES: &[&str] = &["crc32_generic", "sch_netem"];
+
+#[derive(Debug)]
+pub(super) struct Kernel {
+    pub(super) release: String,
+    pub(super) image: PathBuf,
+    /// The files of the modules that a guest loads, each after those that it depends on.
+    pub(super) modules: Vec<PathBuf>,
+}
+
+impl Kernel {
+    /// The running kernel, if this user can read it and it has all that a guest needs.
+    pub(super) fn of_host() -> Option<Self> {
+        Self::under(Path::new("/"), uname().ok()?.release().to_str()?).ok()
+    }
+
+    /// Downloads the distribution's kernel and unpacks it in the empty `folder`, without root.
+    pub(super) fn download(folder: &Path) -> Result<Self> {
+        let shell = shell::system()?;
+        shell.change_dir(folder);
+        let root = shell.create_dir("root")?;
+        match Manager::of_host() {
+            Some(Manager::Apt) => unpack_debs(&shell, &root)?,
+            Some(Manager::Dnf) => unpack_rpms(&shell, &root)?,
+            None => bail!("this host's kernel cannot be a guest's, and it has neither apt nor dnf"),
+        }
+
+        // kmod looks in /lib, and newer packages install to /usr/lib.
+        if !root.join("lib").exists() {
+            symlink("usr/lib", root.join("lib"))?;
+        }
+        let releases = shell.read_dir(root.join("lib/modules"))?;
+        let release = releases.last().and_then(|path| path.file_name()?.to_str());
+        let release = release.context("the kernel's packages hold no modules")?;
+        cmd!(shell, "depmod --basedir {root} {release}").output()?;
+        Self::under(&root, release)
+    }
+
+    fn under(root: &Path, release: &str) -> Result<Self> {
+        let image = [format!("boot/vmlinuz-{release}"), format!("lib/modules/{release}/vmlinuz")]
+            .into_iter()
+            .map(|path| root.join(path))
+            .find(|path| File::open(path).is_ok())
+            .with_context(|| format!("kernel {release} has no readable image"))?;
+
+        let shell = shell::system()?;
+        let mut modules = Vec::new();
+        for name in OPTIONAL_MODULES.iter().chain(REQUIRED_MODULES) {
+            let modprobe = cmd!(
+                shell,
+                "modprobe --config /dev/null --dirname {root} --set-version {release} --show-depends {name}"
+            );
+            let Ok(steps) = modprobe.ignore_stderr().read() else {
+                ensure!(OPTIONAL_MODULES.contains(name), "kernel {release} has no module {name}");
+                continue;
+            };
+            for file in steps.lines().filter_map(|step| step.strip_prefix("insmod ")) {
+                let file = PathBuf::from(file.trim_end());
+                if !modules.contains(&file) {
+                    modules.push(file);
+                }
+            }
+        }
+        Ok(Self { release: release.to_owned(), image, modules })
+    }
+}
+
+fn unpack_debs(shell: &Shell, root: &Path) -> Result<()> {
+    // Package lists of our own: the system's may be stale or absent, and only root can renew them.
+    shell.create_dir("lists/partial")?;
+    let folder = shell.current_dir().display().to_string();
+    let own_state =
+        &[format!("-oDir::State::Lists={folder}/lists"), format!("-oDir::Cache={folder}")];
+    cmd!(shell, "apt-get {own_state...} update").output().context("cannot list packages")?;
+
+    // Debian's name for the current kernel, then Ubuntu's. apt-cache passes over the unknown one.
+    let current =
+        [&format!("linux-image-{}", Processor::of_host()?.debian_name()), "linux-image-generic"];
+    let closure =
+        cmd!(shell, "apt-cache {own_state...} depends --recurse --important {current...}")
+            .read()?;
+    let packages: Vec<_> = closure.lines().filter(|line| holds_kernel_files(line)).collect();
+    ensure!(!packages.is_empty(), "apt offers neither {}", current.join(" nor "));
+
+    cmd!(shell, "apt-get {own_state...} download {packages...}").output()?;
+    for package in files_ending_in(shell, "deb")? {
+        cmd!(shell, "dpkg-deb --extract {package} {root}").output()?;
+    }
+    Ok(())
+}
+
+/// Whether a Debian or Ubuntu package is part of one particular kernel.
+fn holds_kernel_files(package: &str) -> bool {
+    ["linux-image-", "linux-binary-", "linux-modules-", "linux-modules-extra-"]
+        .iter()
+        .filter_map(|prefix| package.strip_prefix(prefix))
+        .any(|release| release.starts_with(|first: char| first.is_ascii_digit()))
+}
+
+fn unpack_rpms(shell: &Shell, root: &Path) -> Result<()> {
+    let packages = ["kernel-core", "kernel-modules-core", "kernel-modules", "kernel-modules-extra"];
+    cmd!(shell, "dnf download {packages...}").output()?;
+    for package in files_ending_in(shell, "rpm")? {
+        let archive = cmd!(shell, "rpm2cpio {package}").output()?.stdout;
+        let _in_root = shell.push_dir(root);
+        cmd!(shell, "busybox cpio -i -d").stdin(archive).output()?;
+    }
+    Ok(())
+}
+
+fn files_ending_in(shell: &Shell, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut files = shell.read_dir(".")?;
+    files.retain(|file| file.extension() == Some(extension.as_ref()));
+    Ok(files)
+}
+
+/// The bytes of a module, decompressed, since busybox cannot load every format.
+pub(super) fn read_module(file: &Path) -> Result<Vec<u8>> {
+    let decompressor = match file.extension().and_then(|extension| extension.to_str()) {
+        Some("gz") => "gzip",
+        Some("xz") => "xz",
+        Some("zst") => "zstd",
+        _ => return fs::read(file).with_context(|| format!("cannot read {}", file.display())),
+    };
+    let shell = shell::system()?;
+    Ok(cmd!(shell, "{decompressor} --decompress --stdout {file}").output()?.stdout)
+}
