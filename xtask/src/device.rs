@@ -19,6 +19,11 @@ const INTERFACE: &str = "farside0";
 /// From a range set aside for documentation (RFC 5737), so it shadows no real host.
 const ADDRESS: &str = "198.51.100.1/32";
 
+/// Where drivers count the packets that a port sends: rxe, the InfiniBand standard's name, which
+/// most hardware has, and EFA.
+const SENT_PACKETS: [&str; 3] =
+    ["hw_counters/sent_pkts", "counters/port_xmit_packets", "hw_counters/tx_pkts"];
+
 /// Whether this user could open a device that has an active port.
 pub(crate) fn is_usable() -> bool {
     // A container sees its host's devices in sysfs, with or without their device files.
@@ -27,6 +32,17 @@ pub(crate) fn is_usable() -> bool {
             && access(&file, AccessFlags::R_OK | AccessFlags::W_OK).is_ok()
     });
     can_open && ports().any(|port| is_active(&port))
+}
+
+/// How many packets this host's RDMA ports have sent in all.
+pub(crate) fn sent_packets() -> Result<u64> {
+    let count = |port: PathBuf| {
+        SENT_PACKETS
+            .iter()
+            .find_map(|name| fs::read_to_string(port.join(name)).ok()?.trim().parse::<u64>().ok())
+    };
+    let total = ports().filter_map(count).reduce(u64::wrapping_add);
+    total.with_context(|| format!("no port under {DEVICES} has any of {}", SENT_PACKETS.join(", ")))
 }
 
 /// Adds a soft-RoCE device on `netdev`, or on a new interface that leads nowhere.

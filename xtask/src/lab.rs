@@ -18,9 +18,11 @@ mod kernel;
 mod qemu;
 mod report;
 
+use std::ffi::OsStr;
+use std::iter;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use wait_timeout::ChildExt;
 
 pub(crate) use self::hosts::HostCount;
@@ -28,6 +30,9 @@ use self::image::Image;
 pub(crate) use self::job::{Job, Status};
 use crate::device;
 use crate::packages::{self, Purpose};
+
+/// How long a command may run unless the user says otherwise.
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub(crate) enum Lab {
@@ -38,17 +43,25 @@ pub(crate) enum Lab {
 }
 
 impl Lab {
+    const NATIVE_NEEDS: &[Purpose] = &[Purpose::Device];
+    pub(crate) const GUEST_NEEDS: &[Purpose] = &[Purpose::Device, Purpose::Guest];
+
     /// This host if it has a device, and otherwise one guest.
     pub(crate) fn nearest() -> Result<Self> {
         if !device::is_usable() {
             return Self::guests(HostCount::ONE);
         }
-        packages::require(&[Purpose::Device])?;
+        packages::require(Self::NATIVE_NEEDS)?;
         Ok(Self::Native)
     }
 
+    /// The packages that [`Lab::nearest`] needs.
+    pub(crate) fn nearest_needs() -> &'static [Purpose] {
+        if device::is_usable() { Self::NATIVE_NEEDS } else { Self::GUEST_NEEDS }
+    }
+
     pub(crate) fn guests(count: HostCount) -> Result<Self> {
-        packages::require(&[Purpose::Device, Purpose::Guest])?;
+        packages::require(Self::GUEST_NEEDS)?;
         Ok(Self::Guests(Image::cached()?, count))
     }
 
@@ -60,6 +73,15 @@ impl Lab {
             Self::Native => run_here(job, timeout),
             Self::Guests(image, count) => cluster::run(image, *count, job, timeout),
         }
+    }
+
+    /// Runs one of xtask's own subcommands on every host. Any failure is an error.
+    pub(crate) fn run_task(&self, arguments: &[&OsStr]) -> Result<()> {
+        // Whoever starts the job is xtask, here as in a guest.
+        let command = iter::once(OsStr::new("/proc/self/exe")).chain(arguments.iter().copied());
+        let status = self.run(&Job::new(command)?, DEFAULT_TIMEOUT)?;
+        ensure!(status == Status::SUCCESS, "the run in the lab ended with {status}");
+        Ok(())
     }
 }
 

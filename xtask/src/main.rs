@@ -1,19 +1,26 @@
 //! The soft-RoCE lab, the demo and the test runner. `docs/lab.md` is the manual.
 
+mod cargo;
+mod demo;
 mod device;
+mod ignored;
 mod lab;
 mod packages;
 mod processor;
 mod shell;
+mod suite;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
+use crate::demo::Medium;
 use crate::lab::{HostCount, Job, Lab};
+use crate::suite::Scope;
 
 /// The status of a failure in xtask itself, as opposed to one in a command that it ran.
 /// `env` and `timeout` use the same.
@@ -23,11 +30,29 @@ const OWN_FAILURE: u8 = 125;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run the main job: processes that exchange messages and replicate state
+    Demo {
+        /// What carries the traffic
+        #[arg(long, value_enum, default_value_t = Medium::Shm)]
+        on: Medium,
+    },
+    /// Run every test, those that need an RDMA device included
+    Test {
+        /// Skip all that needs an RDMA device or a guest
+        #[arg(long)]
+        skip_rxe: bool,
+    },
     /// Run a command where an RDMA device exists, booting a guest with soft-RoCE if need be
     Rxe(Rxe),
     /// Run a guest's command and report to the host
     #[command(hide = true)]
     Agent,
+    /// Run the demo over RDMA and check the device's counters
+    #[command(hide = true)]
+    DemoOnDevice { bench: PathBuf },
+    /// Run the ignored tests of some test binaries, given as JSON
+    #[command(hide = true)]
+    IgnoredOnDevice { binaries: String },
 }
 
 #[derive(Args)]
@@ -39,8 +64,9 @@ struct Rxe {
     #[arg(long, value_name = "N")]
     hosts: Option<HostCount>,
     /// Fail if the command runs for longer than this
-    #[arg(long, value_name = "SECONDS", default_value_t = 900, value_parser = clap::value_parser!(u32).range(1..))]
-    timeout: u32,
+    #[arg(long, value_name = "SECONDS", default_value_t = lab::DEFAULT_TIMEOUT.as_secs())]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=u32::MAX.into()))]
+    timeout: u64,
     /// The program and its arguments
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -68,8 +94,16 @@ fn main() -> ExitCode {
 impl Task {
     fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Demo { on } => demo::run(on)?,
+            Self::Test { skip_rxe } => {
+                suite::run(if skip_rxe { Scope::HostOnly } else { Scope::Everything })?;
+            }
             Self::Rxe(rxe) => return rxe.run(),
             Self::Agent => lab::agent::serve()?,
+            Self::DemoOnDevice { bench } => demo::run_on_device(&bench)?,
+            Self::IgnoredOnDevice { binaries } => {
+                ignored::run_all(&serde_json::from_str::<Vec<_>>(&binaries)?)?;
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -83,7 +117,7 @@ impl Rxe {
             None => {
                 let job = Job::new(self.command)?;
                 let lab = self.hosts.map_or_else(Lab::nearest, Lab::guests)?;
-                return Ok(lab.run(&job, Duration::from_secs(self.timeout.into()))?.into());
+                return Ok(lab.run(&job, Duration::from_secs(self.timeout))?.into());
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -17,6 +17,7 @@ const TABLE: &str = include_str!("../../ci/packages.txt");
 pub(crate) enum Purpose {
     Device,
     Guest,
+    Tests,
 }
 
 impl Purpose {
@@ -24,6 +25,7 @@ impl Purpose {
         match self {
             Self::Device => "device",
             Self::Guest => "guest",
+            Self::Tests => "tests",
         }
     }
 }
@@ -34,9 +36,7 @@ impl Purpose {
 /// Under an unknown package manager nothing is checked: a tool that is absent is named when run.
 pub(crate) fn require(purposes: &[Purpose]) -> Result<()> {
     let Some(manager) = Manager::of_host() else { return Ok(()) };
-    let shell = shell::system()?;
-    let mut missing = manager.packages(purposes, Processor::of_host()?);
-    missing.retain(|package| !manager.has(&shell, package));
+    let missing = manager.missing(purposes)?;
     if missing.is_empty() {
         return Ok(());
     }
@@ -46,6 +46,7 @@ pub(crate) fn require(purposes: &[Purpose]) -> Result<()> {
     if !is_root && !user_agrees(&line)? {
         bail!("system packages are missing; install them with\n\n    {line}\n");
     }
+    let shell = shell::system()?;
     // Standard output belongs to the command that the user asked for.
     let mut install = std::process::Command::from(cmd!(shell, "sh -c {line}"));
     install.env("DEBIAN_FRONTEND", "noninteractive").stdout(io::stderr());
@@ -54,6 +55,11 @@ pub(crate) fn require(purposes: &[Purpose]) -> Result<()> {
         bail!("system packages are missing, and this failed to install them:\n\n    {line}\n");
     }
     Ok(())
+}
+
+/// Whether [`require`] would have nothing to do.
+pub(crate) fn are_installed(purposes: &[Purpose]) -> Result<bool> {
+    Manager::of_host().map_or(Ok(true), |manager| Ok(manager.missing(purposes)?.is_empty()))
 }
 
 fn user_agrees(line: &str) -> Result<bool> {
@@ -77,6 +83,13 @@ impl Manager {
         [("/usr/bin/apt-get", Self::Apt), ("/usr/bin/dnf", Self::Dnf)]
             .into_iter()
             .find_map(|(program, manager)| Path::new(program).exists().then_some(manager))
+    }
+
+    fn missing(self, purposes: &[Purpose]) -> Result<Vec<&'static str>> {
+        let shell = shell::system()?;
+        let mut packages = self.packages(purposes, Processor::of_host()?);
+        packages.retain(|package| !self.has(&shell, package));
+        Ok(packages)
     }
 
     fn packages(self, purposes: &[Purpose], processor: Processor) -> Vec<&'static str> {
@@ -118,4 +131,36 @@ fn rows() -> impl Iterator<Item = [&'static str; 4]> {
         let columns: Vec<_> = line.split_whitespace().collect();
         columns.try_into().expect("each row of ci/packages.txt has four columns")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_host_is_given_the_emulator_for_its_own_processor_alone() {
+        for (manager, processor, emulator) in [
+            (Manager::Apt, Processor::X86_64, "qemu-system-x86"),
+            (Manager::Apt, Processor::Aarch64, "qemu-system-arm"),
+            (Manager::Dnf, Processor::X86_64, "qemu-system-x86-core"),
+            (Manager::Dnf, Processor::Aarch64, "qemu-system-aarch64-core"),
+        ] {
+            let mut packages = manager.packages(&[Purpose::Guest], processor);
+            packages.retain(|package| package.starts_with("qemu"));
+            assert_eq!(packages, [emulator]);
+        }
+    }
+
+    #[test]
+    fn no_row_of_the_table_is_lost_to_a_misspelt_column() {
+        let purposes = [Purpose::Device, Purpose::Guest, Purpose::Tests].map(Purpose::name);
+        let processors = [Processor::X86_64, Processor::Aarch64].map(Processor::name);
+        for [purpose, processor, package, _] in rows() {
+            assert!(purpose == "build" || purposes.contains(&purpose), "{package}: {purpose}");
+            assert!(
+                processor == "any" || processors.contains(&processor),
+                "{package}: {processor}"
+            );
+        }
+    }
 }

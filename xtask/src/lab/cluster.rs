@@ -192,3 +192,27 @@ impl<W: Write> Output<W> {
         self.stream.flush()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lone_guests_output_is_passed_on_before_its_line_ends() {
+        let mut output = Output::new(Vec::new(), HostCount::ONE);
+        output.push(b"one\ntw").unwrap();
+        assert_eq!(output.stream, b"one\ntw");
+    }
+
+    #[test]
+    fn guests_that_share_a_stream_write_whole_lines_and_lose_nothing() {
+        let mut output = Output::new(Vec::new(), HostCount::TWO);
+        output.push(b"one\ntw").unwrap();
+        output.push(b"o").unwrap();
+        assert_eq!(output.stream, b"one\n");
+        output.push(b"\nthree").unwrap();
+        assert_eq!(output.stream, b"one\ntwo\n");
+        output.flush().unwrap();
+        assert_eq!(output.stream, b"one\ntwo\nthree");
+    }
+}

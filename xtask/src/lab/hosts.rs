@@ -16,6 +16,7 @@ pub(crate) struct HostCount(u8);
 
 impl HostCount {
     pub(crate) const ONE: Self = Self(1);
+    pub(crate) const TWO: Self = Self(2);
     const MAX: u8 = 8;
 
     pub(super) fn hosts(self) -> impl Iterator<Item = Host> {
@@ -90,5 +91,22 @@ impl Key {
         let mut bytes = [0_u8; 32];
         getrandom::fill(&mut bytes).context("cannot draw a job key")?;
         Ok(Self(bytes.iter().map(|byte| format!("{byte:02x}")).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lone_guest_is_not_told_to_join_a_job() {
+        let variables = Host::FIRST.variables(HostCount::ONE, &Key::random().unwrap());
+        assert_eq!(variables["LAB_HOSTS"], "1");
+        assert!(!variables.keys().any(|name| name.starts_with("FARSIDE_")));
+    }
+
+    #[test]
+    fn every_run_has_a_key_of_its_own() {
+        assert_ne!(Key::random().unwrap().0, Key::random().unwrap().0);
     }
 }

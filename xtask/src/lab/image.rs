@@ -17,6 +17,9 @@ use super::kernel::{self, Kernel};
 use crate::processor::Processor;
 use crate::shell;
 
+/// Raise this when an image of the same kernel and modules comes to hold something else.
+const FORMAT: u32 = 1;
+
 /// A folder in the user's cache that holds `kernel` and `modules.cpio`. It never changes.
 #[derive(Debug)]
 pub(crate) struct Image(PathBuf);
@@ -55,13 +58,13 @@ impl Image {
         })?;
         let staged = scratch.join("image");
         fs::create_dir(&staged)?;
-        fs::copy(&kernel.image, staged.join("kernel"))?;
+        fs::write(staged.join("kernel"), kernel.bootable_image()?)?;
 
         let mut archive = Archive(File::create(staged.join("modules.cpio"))?);
         archive.folder("modules")?;
-        for (order, file) in kernel.modules.iter().enumerate() {
-            let name = file.file_stem().unwrap_or_default().display();
-            archive.file(&format!("modules/{order:03}-{name}.ko"), &kernel::read_module(file)?)?;
+        for (order, module) in kernel.modules().enumerate() {
+            let (name, contents) = module?;
+            archive.file(&format!("modules/{order:03}-{name}.ko"), &contents)?;
         }
         archive.finish()?.sync_all()?;
         File::open(staged.join("kernel"))?.sync_all()?;
@@ -101,7 +104,7 @@ impl Image {
 /// A name that changes with all that goes into an image, bar updates to a downloaded kernel.
 fn name(own_kernel: Option<&Kernel>) -> Result<String> {
     let mut recipe = DefaultHasher::new();
-    (kernel::REQUIRED_MODULES, kernel::OPTIONAL_MODULES).hash(&mut recipe);
+    (FORMAT, kernel::REQUIRED_MODULES, kernel::OPTIONAL_MODULES).hash(&mut recipe);
     let source = own_kernel.map_or("downloaded", |kernel| &kernel.release);
     Ok(format!("{}-{source}-{:016x}", Processor::of_host()?.name(), recipe.finish()))
 }

@@ -33,9 +33,11 @@ pub(super) const OPTIONAL_MODULES: &[&str] = &["crc32_generic", "sch_netem"];
 #[derive(Debug)]
 pub(super) struct Kernel {
     pub(super) release: String,
-    pub(super) image: PathBuf,
+    image: PathBuf,
+    /// Whether QEMU can enter the uncompressed kernel directly, by the PVH boot protocol.
+    has_pvh_entry: bool,
     /// The files of the modules that a guest loads, each after those that it depends on.
-    pub(super) modules: Vec<PathBuf>,
+    modules: Vec<PathBuf>,
 }
 
 impl Kernel {
@@ -66,12 +68,37 @@ impl Kernel {
         Self::under(&root, release)
     }
 
+    /// The file to boot. An emulated processor would take five seconds to decompress an x86
+    /// kernel, so that is done here if the result can be booted.
+    pub(super) fn bootable_image(&self) -> Result<Vec<u8>> {
+        let image = fs::read(&self.image)?;
+        if !self.has_pvh_entry {
+            return Ok(image);
+        }
+        let payload = payload(&image).context("the kernel image is cut short")?;
+        Ok(decompress(payload)?.unwrap_or(image))
+    }
+
+    /// Each module's name and contents in loading order, decompressed for busybox's sake.
+    pub(super) fn modules(&self) -> impl Iterator<Item = Result<(String, Vec<u8>)>> {
+        self.modules.iter().map(|file| {
+            let name = file.file_stem().unwrap_or_default().display().to_string();
+            let bytes =
+                fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+            Ok((name, decompress(&bytes)?.unwrap_or(bytes)))
+        })
+    }
+
     fn under(root: &Path, release: &str) -> Result<Self> {
-        let image = [format!("boot/vmlinuz-{release}"), format!("lib/modules/{release}/vmlinuz")]
-            .into_iter()
-            .map(|path| root.join(path))
-            .find(|path| File::open(path).is_ok())
-            .with_context(|| format!("kernel {release} has no readable image"))?;
+        let find = |name: &str| {
+            [format!("boot/{name}-{release}"), format!("lib/modules/{release}/{name}")]
+                .into_iter()
+                .map(|path| root.join(path))
+                .find(|path| File::open(path).is_ok())
+                .with_context(|| format!("kernel {release} has no readable {name}"))
+        };
+        let image = find("vmlinuz")?;
+        let has_pvh_entry = fs::read_to_string(find("config")?)?.contains("\nCONFIG_PVH=y\n");
 
         let shell = shell::system()?;
         let mut modules = Vec::new();
@@ -91,7 +118,7 @@ impl Kernel {
                 }
             }
         }
-        Ok(Self { release: release.to_owned(), image, modules })
+        Ok(Self { release: release.to_owned(), image, has_pvh_entry, modules })
     }
 }
 
@@ -144,14 +171,25 @@ fn files_ending_in(shell: &Shell, extension: &str) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The bytes of a module, decompressed, since busybox cannot load every format.
-pub(super) fn read_module(file: &Path) -> Result<Vec<u8>> {
-    let decompressor = match file.extension().and_then(|extension| extension.to_str()) {
-        Some("gz") => "gzip",
-        Some("xz") => "xz",
-        Some("zst") => "zstd",
-        _ => return fs::read(file).with_context(|| format!("cannot read {}", file.display())),
+/// The compressed kernel inside an x86 image, as `Documentation/arch/x86/boot.rst` lays it out.
+fn payload(image: &[u8]) -> Option<&[u8]> {
+    const SETUP_SECTS: usize = 0x1f1;
+    const PAYLOAD_OFFSET: usize = 0x248;
+    const PAYLOAD_LENGTH: usize = 0x24c;
+    let field = |at: usize| Some(u32::from_le_bytes(*image.get(at..)?.first_chunk()?) as usize);
+
+    let start = (usize::from(*image.get(SETUP_SECTS)?) + 1) * 512 + field(PAYLOAD_OFFSET)?;
+    // The last four bytes give the uncompressed size, and are no part of the stream.
+    image.get(start..start + field(PAYLOAD_LENGTH)?.checked_sub(4)?)
+}
+
+/// Decompresses `bytes` if they are in one of the two formats that distributions use.
+fn decompress(bytes: &[u8]) -> Result<Option<Vec<u8>>> {
+    let program = match bytes {
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => "xz",
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => "zstd",
+        _ => return Ok(None),
     };
     let shell = shell::system()?;
-    Ok(cmd!(shell, "{decompressor} --decompress --stdout {file}").output()?.stdout)
+    Ok(Some(cmd!(shell, "{program} --decompress").stdin(bytes).output()?.stdout))
 }

@@ -16,8 +16,12 @@ hostname "$GUEST_NAME"
 rm -f /etc/hosts
 { echo '127.0.0.1 localhost' && echo '::1 localhost' && cat /.lab/hosts; } >/etc/hosts
 
-# A lone guest has no network card.
-[ -e /sys/class/net/eth0 ] || ip link add eth0 type dummy
+# A lone guest has no network card, and uses the interface that came with the dummy module.
+if [ -e /sys/class/net/eth0 ]; then
+    ip link delete dummy0
+else
+    ip link set dummy0 name eth0
+fi
 ip link set lo up
 ip address add "$GUEST_ADDRESS/24" dev eth0
 ip link set eth0 up

@@ -1,0 +1,84 @@
+//! Building the workspace, and learning where cargo put the results.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+/// A program that cargo built.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Binary {
+    /// The name of its target.
+    pub(crate) name: String,
+    pub(crate) path: PathBuf,
+    pub(crate) manifest: PathBuf,
+    pub(crate) is_test: bool,
+}
+
+/// Runs a cargo subcommand on this workspace.
+pub(crate) fn run(arguments: &[&str]) -> Result<()> {
+    let status = command(arguments).status().context("cannot run cargo")?;
+    ensure!(status.success(), "`cargo {}` failed", arguments.join(" "));
+    Ok(())
+}
+
+/// Runs a cargo subcommand that builds, and lists the programs among its products.
+pub(crate) fn build(arguments: &[&str]) -> Result<Vec<Binary>> {
+    let mut cargo = command(arguments);
+    cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
+    let output = cargo.output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "`cargo {}` failed", arguments.join(" "));
+
+    let mut binaries = Vec::new();
+    for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter() {
+        if let Message::CompilerArtifact {
+            executable: Some(path),
+            manifest_path,
+            target,
+            profile,
+        } = message.context("cannot read cargo's messages")?
+        {
+            binaries.push(Binary {
+                name: target.name,
+                path,
+                manifest: manifest_path,
+                is_test: profile.test,
+            });
+        }
+    }
+    Ok(binaries)
+}
+
+fn command(arguments: &[&str]) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))
+        .arg("--locked")
+        .args(arguments);
+    cargo
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "reason", rename_all = "kebab-case")]
+enum Message {
+    CompilerArtifact {
+        executable: Option<PathBuf>,
+        manifest_path: PathBuf,
+        target: Target,
+        profile: Profile,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct Target {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Profile {
+    test: bool,
+}

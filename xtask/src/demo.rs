@@ -1,0 +1,61 @@
+//! `cargo xtask demo`: builds `farside-bench` and runs its demo.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use xshell::{Shell, cmd};
+
+use crate::lab::Lab;
+use crate::{cargo, device};
+
+/// More than connecting alone would send, and far fewer than the demo's messages.
+const FEWEST_PACKETS: u64 = 100;
+
+/// What carries the demo's traffic.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum Medium {
+    /// Shared memory
+    Shm,
+    /// TCP over loopback
+    Tcp,
+    /// RDMA, on this host's device or in a guest with soft-RoCE
+    Rxe,
+}
+
+pub(crate) fn run(medium: Medium) -> Result<()> {
+    match medium {
+        Medium::Shm => start(&build()?, "shm"),
+        Medium::Tcp => start(&build()?, "tcp"),
+        Medium::Rxe => run_in(&Lab::nearest()?),
+    }
+}
+
+/// Runs the demo over RDMA, as one job across the hosts of `lab`.
+pub(crate) fn run_in(lab: &Lab) -> Result<()> {
+    lab.run_task(&["demo-on-device".as_ref(), build()?.as_ref()])
+}
+
+/// The half of [`run_in`] that runs on each host: the device must have carried the traffic.
+pub(crate) fn run_on_device(bench: &Path) -> Result<()> {
+    let before = device::sent_packets()?;
+    start(bench, "rdma")?;
+    let sent = device::sent_packets()?.saturating_sub(before);
+    println!("the RDMA device sent {sent} packets");
+    ensure!(
+        sent >= FEWEST_PACKETS,
+        "the demo did not run over RDMA: that would take at least {FEWEST_PACKETS} packets"
+    );
+    Ok(())
+}
+
+fn build() -> Result<PathBuf> {
+    let binaries = cargo::build(&["build", "--release", "--package", "farside-bench"])?;
+    let bench = binaries.into_iter().find(|binary| binary.name == "farside-bench");
+    Ok(bench.context("cargo built no farside-bench")?.path)
+}
+
+fn start(bench: &Path, transport: &str) -> Result<()> {
+    let shell = Shell::new()?;
+    Ok(cmd!(shell, "{bench} demo --transport {transport}").run()?)
+}

@@ -1,0 +1,68 @@
+//! The tests that plain `cargo test` ignores. In this workspace, that means they need the lab.
+
+use std::env;
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::cargo::{self, Binary};
+use crate::lab::Lab;
+
+/// The tests in a target of this name boot guests themselves, so they run on the host.
+const BOOTS_GUESTS: &str = "guests";
+
+/// Runs the ignored tests that need a device, in one visit to the nearest lab.
+pub(crate) fn run_on_device() -> Result<()> {
+    let binaries = find(|name| name != BOOTS_GUESTS)?;
+    let binaries = serde_json::to_string(&binaries)?;
+    Lab::nearest()?.run_task(&["ignored-on-device".as_ref(), binaries.as_ref()])
+}
+
+/// Runs the ignored tests that boot guests.
+pub(crate) fn run_with_guests() -> Result<()> {
+    run_all(&find(|name| name == BOOTS_GUESTS)?)
+}
+
+/// Runs the ignored tests of every binary here and now, also after one has failed.
+pub(crate) fn run_all(binaries: &[Binary]) -> Result<()> {
+    let shell = Shell::new()?;
+    let mut failed = Vec::new();
+    for binary in binaries {
+        if let Err(error) = ignored_tests(&shell, binary)?.run() {
+            eprintln!("error: {error}");
+            failed.push(binary.name.as_str());
+        }
+    }
+    ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
+    Ok(())
+}
+
+/// Builds the test binaries, and gives those that have a wanted name and an ignored test.
+fn find(is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Binary>> {
+    let shell = Shell::new()?;
+    let mut found = Vec::new();
+    for binary in cargo::build(&["test", "--workspace", "--no-run", "--quiet"])? {
+        if binary.is_test && is_wanted(&binary.name) {
+            let list = ignored_tests(&shell, &binary)?.arg("--list").read()?;
+            if list.lines().any(|line| line.ends_with(": test")) {
+                found.push(binary);
+            }
+        }
+    }
+    ensure!(!found.is_empty(), "there is no such test to run");
+    found.sort_by(|left, right| left.path.cmp(&right.path));
+    Ok(found)
+}
+
+/// The command for a binary's ignored tests, in the folder where cargo would run it.
+fn ignored_tests<'shell>(shell: &'shell Shell, binary: &Binary) -> Result<Cmd<'shell>> {
+    let Binary { path, manifest, .. } = binary;
+    let package = manifest.parent().context("a manifest lies in a folder")?;
+    shell.change_dir(package);
+    // What we inherited under these names describes xtask, not the package under test.
+    let stale =
+        env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CARGO_PKG_"));
+    let command =
+        stale.fold(cmd!(shell, "{path} --ignored"), |command, (name, _)| command.env_remove(name));
+    Ok(command.env("CARGO_MANIFEST_DIR", package).env("CARGO_MANIFEST_PATH", manifest))
+}

@@ -1,0 +1,112 @@
+//! `cargo xtask test`: every step that can run does, and a summary tells how each went.
+
+use std::fmt;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use crate::demo::{self, Medium};
+use crate::lab::{HostCount, Lab};
+use crate::packages::{self, Purpose};
+use crate::{cargo, ignored};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Everything,
+    /// Only what needs neither a device nor a guest.
+    HostOnly,
+}
+
+struct Step {
+    name: &'static str,
+    /// Empty for a step that needs no lab.
+    needs: Vec<Purpose>,
+    run: fn() -> Result<()>,
+}
+
+fn steps() -> [Step; 7] {
+    let step = |name, needs, run| Step { name, needs, run };
+    let (device, guests) = (Lab::nearest_needs(), Lab::GUEST_NEEDS);
+    [
+        step("tests on the host", vec![], || {
+            cargo::run(&["test", "--workspace", "--no-fail-fast"])
+        }),
+        step(
+            "tests on an RDMA device",
+            [device, &[Purpose::Tests]].concat(),
+            ignored::run_on_device,
+        ),
+        step(
+            "tests that boot guests",
+            [guests, &[Purpose::Tests]].concat(),
+            ignored::run_with_guests,
+        ),
+        step("demo on shm", vec![], || demo::run(Medium::Shm)),
+        step("demo on tcp", vec![], || demo::run(Medium::Tcp)),
+        step("demo on rxe", device.into(), || demo::run(Medium::Rxe)),
+        step("demo on two guests", guests.into(), || demo::run_in(&Lab::guests(HostCount::TWO)?)),
+    ]
+}
+
+pub(crate) fn run(scope: Scope) -> Result<()> {
+    let steps = steps();
+    // Any question to the user comes first, and a refusal is reported last.
+    let needs: Vec<_> = steps.iter().flat_map(|step| step.needs.clone()).collect();
+    let installed = if scope == Scope::Everything { packages::require(&needs) } else { Ok(()) };
+
+    let outcomes: Vec<_> = steps.iter().map(|step| step.attempt(scope)).collect();
+
+    println!("\n== summary");
+    for (step, outcome) in steps.iter().zip(&outcomes) {
+        println!("{:<26}{outcome}", step.name);
+    }
+    let count = |kind: fn(&&Outcome) -> bool| outcomes.iter().filter(kind).count();
+    let failed = count(|outcome| matches!(outcome, Outcome::Failed(_)));
+    let skipped = count(|outcome| matches!(outcome, Outcome::Skipped(_)));
+    println!(
+        "steps: {} passed, {failed} failed, {skipped} skipped",
+        steps.len() - failed - skipped
+    );
+
+    installed?;
+    ensure!(failed == 0, "{failed} of {} steps failed", steps.len());
+    Ok(())
+}
+
+impl Step {
+    fn attempt(&self, scope: Scope) -> Outcome {
+        if scope == Scope::HostOnly && !self.needs.is_empty() {
+            return Outcome::Skipped("--skip-rxe");
+        }
+        match packages::are_installed(&self.needs) {
+            Ok(true) => {}
+            Ok(false) => return Outcome::Skipped("system packages are missing"),
+            Err(error) => return Outcome::Failed(error),
+        }
+        println!("\n== {}", self.name);
+        let start = Instant::now();
+        match (self.run)() {
+            Ok(()) => Outcome::Passed { seconds: start.elapsed().as_secs() },
+            Err(error) => {
+                eprintln!("error: {error:#}");
+                Outcome::Failed(error)
+            }
+        }
+    }
+}
+
+enum Outcome {
+    Passed { seconds: u64 },
+    Failed(anyhow::Error),
+    Skipped(&'static str),
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Passed { seconds } => write!(formatter, "passed   {seconds} s"),
+            Self::Failed(error) => write!(formatter, "FAILED   {error}"),
+            Self::Skipped(reason) => write!(formatter, "skipped  {reason}"),
+        }
+    }
+}
