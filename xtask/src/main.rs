@@ -1,5 +1,6 @@
 //! The soft-RoCE lab, the demo and the test runner. `docs/lab.md` is the manual.
 
+mod bindgen;
 mod cargo;
 mod demo;
 mod device;
@@ -44,6 +45,8 @@ enum Task {
     },
     /// Run a command where an RDMA device exists, booting a guest with soft-RoCE if need be
     Rxe(Rxe),
+    /// Regenerate the rdma-core declarations in verbs/sys (needs the `bindgen` program)
+    Bindgen,
     /// Run a guest's command and report to the host
     #[command(hide = true)]
     Agent,
@@ -99,6 +102,7 @@ impl Task {
                 suite::run(if skip_rxe { Scope::HostOnly } else { Scope::Everything })?;
             }
             Self::Rxe(rxe) => return rxe.run(),
+            Self::Bindgen => bindgen::run()?,
             Self::Agent => lab::agent::serve()?,
             Self::DemoOnDevice { bench } => demo::run_on_device(&bench)?,
             Self::IgnoredOnDevice { binaries } => {

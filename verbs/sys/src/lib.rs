@@ -1,1 +1,41 @@
-//! Declarations of rdma-core, loaded at run time.
+//! Declarations of rdma-core's libibverbs, which is loaded at run time.
+//!
+//! Building needs no headers or C compiler, and a program starts on a host without the library.
+//! Names and meanings are those of the C manual pages. For a safe interface, see `farside-verbs`.
+//!
+//! ```
+//! use farside_rdma_core_sys::Library;
+//!
+//! match Library::get() {
+//!     Ok(library) => {
+//!         let mut count = 0;
+//!         // SAFETY: `count` is writable, and the list is freed once.
+//!         unsafe {
+//!             let list = (library.ibv_get_device_list)(&mut count);
+//!             if !list.is_null() {
+//!                 (library.ibv_free_device_list)(list);
+//!             }
+//!         }
+//!         println!("{count} devices");
+//!     }
+//!     Err(error) => println!("{error}"),
+//! }
+//! ```
+//!
+//! Exported functions are fields of [`Library`]. Those that the header defines inline, such as
+//! [`ibv_post_send`], are plain functions here. They call the provider directly, as in C, so
+//! loading at run time costs the data path nothing.
+
+mod inline;
+mod library;
+
+#[allow(missing_debug_implementations, missing_docs, non_camel_case_types, unreachable_pub)]
+#[allow(non_snake_case, clippy::undocumented_unsafe_blocks)]
+mod generated {
+    pub(crate) mod prototypes;
+    pub(crate) mod types;
+}
+
+pub use generated::types::*;
+pub use inline::{ibv_poll_cq, ibv_post_recv, ibv_post_send, ibv_req_notify_cq};
+pub use library::{Library, LoadError};

@@ -1,0 +1,65 @@
+// Written by `cargo xtask bindgen` from rdma-core's <infiniband/verbs.h>. Do not edit.
+
+use super::types::*;
+
+unsafe extern "C" {
+    pub fn ibv_get_device_list(num_devices: *mut libc::c_int) -> *mut *mut ibv_device;
+    pub fn ibv_free_device_list(list: *mut *mut ibv_device);
+    pub fn ibv_get_device_name(device: *mut ibv_device) -> *const libc::c_char;
+    pub fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context;
+    pub fn ibv_close_device(context: *mut ibv_context) -> libc::c_int;
+    pub fn ibv_query_device(
+        context: *mut ibv_context,
+        device_attr: *mut ibv_device_attr,
+    ) -> libc::c_int;
+    pub fn ibv_query_port(
+        context: *mut ibv_context,
+        port_num: u8,
+        port_attr: *mut _compat_ibv_port_attr,
+    ) -> libc::c_int;
+    pub fn _ibv_query_gid_table(
+        context: *mut ibv_context,
+        entries: *mut ibv_gid_entry,
+        max_entries: usize,
+        flags: u32,
+        entry_size: usize,
+    ) -> isize;
+    pub fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd;
+    pub fn ibv_dealloc_pd(pd: *mut ibv_pd) -> libc::c_int;
+    pub fn ibv_reg_mr(
+        pd: *mut ibv_pd,
+        addr: *mut libc::c_void,
+        length: usize,
+        access: libc::c_int,
+    ) -> *mut ibv_mr;
+    pub fn ibv_dereg_mr(mr: *mut ibv_mr) -> libc::c_int;
+    pub fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel;
+    pub fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> libc::c_int;
+    pub fn ibv_create_cq(
+        context: *mut ibv_context,
+        cqe: libc::c_int,
+        cq_context: *mut libc::c_void,
+        channel: *mut ibv_comp_channel,
+        comp_vector: libc::c_int,
+    ) -> *mut ibv_cq;
+    pub fn ibv_destroy_cq(cq: *mut ibv_cq) -> libc::c_int;
+    pub fn ibv_get_cq_event(
+        channel: *mut ibv_comp_channel,
+        cq: *mut *mut ibv_cq,
+        cq_context: *mut *mut libc::c_void,
+    ) -> libc::c_int;
+    pub fn ibv_ack_cq_events(cq: *mut ibv_cq, nevents: libc::c_uint);
+    pub fn ibv_create_qp(pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> *mut ibv_qp;
+    pub fn ibv_modify_qp(
+        qp: *mut ibv_qp,
+        attr: *mut ibv_qp_attr,
+        attr_mask: libc::c_int,
+    ) -> libc::c_int;
+    pub fn ibv_query_qp(
+        qp: *mut ibv_qp,
+        attr: *mut ibv_qp_attr,
+        attr_mask: libc::c_int,
+        init_attr: *mut ibv_qp_init_attr,
+    ) -> libc::c_int;
+    pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> libc::c_int;
+}
