@@ -1,1 +1,62 @@
-//! Safe RDMA verbs.
+//! RDMA verbs that safe code cannot misuse.
+//!
+//! Posting a request takes its [`Buffer`], and the [`Completion`] gives it back. Children keep
+//! their parents alive, queues cannot be overrun, and memory that a peer may write is read through
+//! atomics. The crate builds with cargo alone and loads libibverbs when a device is first opened.
+//!
+//! ```no_run
+//! use std::time::{Duration, Instant};
+//! use farside_verbs::{Device, Request, Token};
+//!
+//! let device = Device::open()?;
+//! let domain = device.protection_domain()?;
+//! let mut completions = device.completion_queue(256)?;
+//! let sender = domain.queue_pair(&mut completions).reliable()?;
+//! let mut receiver = domain.queue_pair(&mut completions).reliable()?;
+//! receiver.receive(domain.buffer(4096)?, Token(1))?;
+//!
+//! // Between processes, addresses travel as bytes over any channel you have.
+//! let (to_sender, to_receiver) = (sender.address(), receiver.address());
+//! let mut sender = sender.connect(&to_receiver)?;
+//! let _receiver = receiver.connect(&to_sender)?;
+//! sender.post(Request::send(b"hello").unsignaled())?;
+//!
+//! let received = completions.wait(Instant::now() + Duration::from_secs(1))?;
+//! received.status()?;
+//! assert_eq!(received.into_buffer().as_deref(), Some(&b"hello"[..]));
+//! # Ok::<(), farside_verbs::Error>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | find and open a device | [`Device`], [`DeviceOptions`], [`DeviceInfo`] |
+//! | register memory | [`ProtectionDomain`], [`Buffer`], [`ExposedRegion`] |
+//! | connect | [`QueuePairBuilder`], [`QueuePair`], [`QueuePairAddress`] |
+//! | send, write and read | [`Request`], [`RemoteRegion`] |
+//! | learn what became of a request | [`CompletionQueue`], [`Completion`], [`Failure`] |
+//! | call C directly | [`sys`], and `as_raw` on each resource |
+//!
+//! Every resource is `Send`. A queue pair and its completion queue may work on different threads,
+//! and this crate adds no allocation, lock or atomic read-modify-write to posting or polling.
+
+mod completion;
+mod device;
+mod domain;
+mod error;
+mod memory;
+mod queue_pair;
+
+pub use farside_rdma_core_sys as sys;
+
+pub use completion::{Classic, Completion, CompletionQueue, Failure, Operation, Reader, Token};
+pub use device::{
+    Device, DeviceInfo, DeviceOptions, Gid, GidEntry, GidKind, Lid, Limits, LinkLayer, Mtu, Port,
+    PortState,
+};
+pub use domain::ProtectionDomain;
+pub use error::{Error, Result};
+pub use memory::{Buffer, ExposedRegion, RemoteAccess, RemoteKey, RemoteRegion};
+pub use queue_pair::{
+    Connected, Payload, PostError, QueuePair, QueuePairAddress, QueuePairBuilder, QueuePairNumber,
+    Refusal, Reliable, Request, Unconnected,
+};

@@ -1,0 +1,19 @@
+//! Completions: how a request's outcome and buffer find their way back.
+//!
+//! A `reader` takes entries from the device. The `router` matches each with the `ledger` of the
+//! work queue that it came from, which holds the buffers in flight.
+
+mod failure;
+mod handle;
+mod ledger;
+mod queue;
+mod reader;
+mod router;
+mod view;
+
+pub use failure::Failure;
+pub(crate) use handle::QueueHandle;
+pub use queue::CompletionQueue;
+pub use reader::{Classic, Reader};
+pub(crate) use router::{Posted, Router, WorkQueue};
+pub use view::{Completion, Operation, Token};

@@ -1,0 +1,119 @@
+//! Polling and waiting for completions.
+
+#![forbid(unsafe_code)]
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+
+use super::{QueueHandle, Router};
+use crate::{Classic, Completion, Device, Error, Reader, Result, sys};
+
+/// How long [`CompletionQueue::wait`] spins: a few round trips on hardware.
+const SPIN_UNTIL: Duration = Duration::from_micros(20);
+/// How long it goes on polling between yields: about what a sleep and a wake-up would cost.
+const YIELD_UNTIL: Duration = Duration::from_micros(200);
+
+/// Where the requests of one or more queue pairs finish, and give back their buffers.
+///
+/// It cannot be overrun: each queue pair reserves an entry for every request that it can hold.
+/// When a queue pair is dropped, its unfinished requests appear here as
+/// [`Abandoned`](crate::Failure::Abandoned), and then its entries are free again.
+///
+/// Each queue has a completion channel of its own. To sleep in an event loop, call
+/// [`arm`](Self::arm), [`poll`](Self::poll) until it is empty, then wait for the descriptor.
+#[derive(Debug)]
+#[doc(alias = "ibv_cq", alias = "ibv_comp_channel", alias = "CompletionChannel")]
+pub struct CompletionQueue<R = Classic> {
+    reader: R,
+    router: Router,
+}
+
+impl<R: Reader> CompletionQueue<R> {
+    /// The next completion, if one is ready.
+    ///
+    /// A request that failed is a completion like any other. An error means that the queue did.
+    #[inline]
+    #[doc(alias = "ibv_poll_cq")]
+    pub fn poll(&mut self) -> Result<Option<Completion<'_, R>>> {
+        let finished = self.router.next(&mut self.reader)?;
+        Ok(finished.map(|finished| Completion::new(finished, &self.reader)))
+    }
+
+    /// The C completion queue, which stays owned by this value.
+    pub fn as_raw(&self) -> *mut sys::ibv_cq {
+        self.router.queue().as_raw()
+    }
+
+    pub(crate) fn router(&mut self) -> &mut Router {
+        &mut self.router
+    }
+}
+
+impl CompletionQueue {
+    pub(crate) fn new(device: &Device, capacity: usize) -> Result<Self> {
+        let queue = Arc::new(QueueHandle::new(device, capacity)?);
+        Ok(Self { reader: Classic::new(Arc::clone(&queue)), router: Router::new(queue, capacity) })
+    }
+
+    /// The next completion, or [`Error::TimedOut`]. It spins briefly, then yields, then sleeps.
+    ///
+    /// A device notices that a peer has gone only when it has something to send there, so a
+    /// receive from such a peer waits until the deadline.
+    pub fn wait(&mut self, deadline: Instant) -> Result<Completion<'_>> {
+        let mut start = None;
+        let mut is_armed = false;
+        loop {
+            if let Some(finished) = self.router.next(&mut self.reader)? {
+                return Ok(Completion::new(finished, &self.reader));
+            }
+            let now = Instant::now();
+            match now - *start.get_or_insert(now) {
+                _ if now >= deadline => return Err(Error::TimedOut),
+                waited if waited < SPIN_UNTIL => hint::spin_loop(),
+                waited if waited < YIELD_UNTIL => thread::yield_now(),
+                _ if is_armed => {
+                    self.sleep(deadline - now)?;
+                    is_armed = false;
+                }
+                _ => {
+                    self.arm()?;
+                    is_armed = true;
+                }
+            }
+        }
+    }
+
+    /// Clears the descriptor, and has the next entry that the device writes make it readable.
+    ///
+    /// Earlier entries do not, so poll until the queue is empty between arming and sleeping.
+    /// Nor does dropping a queue pair; [`abort`](crate::QueuePair::abort) it to wake a sleeper.
+    #[doc(alias = "ibv_req_notify_cq", alias = "ibv_get_cq_event", alias = "ibv_ack_cq_events")]
+    pub fn arm(&mut self) -> Result<()> {
+        self.router.queue().arm()
+    }
+
+    fn sleep(&self, limit: Duration) -> Result<()> {
+        match ppoll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], Some(limit.into()), None) {
+            Ok(_) | Err(Errno::EINTR) => Ok(()),
+            Err(errno) => Err(Error::system("wait for a completion", errno)),
+        }
+    }
+}
+
+/// The completion channel's descriptor, which never blocks. See [`CompletionQueue::arm`].
+impl AsFd for CompletionQueue {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.router.queue().as_fd()
+    }
+}
+
+impl AsRawFd for CompletionQueue {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}

@@ -1,0 +1,36 @@
+//! What a device says of itself.
+
+use crate::Port;
+
+/// A description of a device, taken at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[doc(alias = "ibv_query_device", alias = "ibv_device_attr")]
+pub struct DeviceInfo {
+    /// The kernel's name for it, such as `mlx5_0`.
+    pub name: String,
+    /// Whether the CPU does its work, as with soft-RoCE.
+    pub is_software: bool,
+    /// Whether its queue pairs connect by exchanging addresses, which iWARP's and EFA's do not.
+    pub connects_by_address: bool,
+    /// How large its resources can be.
+    pub limits: Limits,
+    /// Its ports, in order.
+    pub ports: Vec<Port>,
+}
+
+/// The largest resources that a device offers.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Requests in one send or receive queue.
+    pub queue_depth: usize,
+    /// Entries in one completion queue.
+    pub completion_queue_capacity: usize,
+    /// Bytes in one registration.
+    pub region_len: usize,
+    /// Reads that one queue pair can have on the wire.
+    pub reads_issued: u8,
+    /// Reads that one queue pair can be answering.
+    pub reads_served: u8,
+}

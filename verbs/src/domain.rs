@@ -1,0 +1,90 @@
+//! Protection domains.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::error::{created, released};
+use crate::{
+    Buffer, CompletionQueue, Device, ExposedRegion, QueuePairBuilder, Reader, RemoteAccess, Result,
+    sys,
+};
+
+/// A set of memory and queue pairs that may be used together.
+///
+/// Clones share the domain. It lives until they, and everything made from them, are dropped.
+#[derive(Clone, Debug)]
+#[doc(alias = "ibv_pd")]
+pub struct ProtectionDomain(Arc<Allocated>);
+
+#[derive(Debug)]
+struct Allocated {
+    raw: NonNull<sys::ibv_pd>,
+    device: Device,
+}
+
+// SAFETY: libibverbs lets any thread use a protection domain, and several at once.
+unsafe impl Send for Allocated {}
+// SAFETY: as above.
+unsafe impl Sync for Allocated {}
+
+impl ProtectionDomain {
+    pub(crate) fn new(device: &Device) -> Result<Self> {
+        // SAFETY: the context is open.
+        let raw = unsafe { (device.library().ibv_alloc_pd)(device.as_raw()) };
+        let raw = created("create a protection domain", raw)?;
+        Ok(Self(Arc::new(Allocated { raw, device: device.clone() })))
+    }
+
+    /// Registers an empty buffer of `capacity` bytes, which no peer can reach by itself.
+    ///
+    /// Registering is slow, and locks whole pages. For many buffers, see [`buffers`](Self::buffers).
+    #[doc(alias = "ibv_reg_mr")]
+    pub fn buffer(&self, capacity: usize) -> Result<Buffer> {
+        Buffer::register(self, capacity)
+    }
+
+    /// Carves `count` buffers from one registration. Each starts on a 64-byte boundary.
+    pub fn buffers(&self, count: usize, capacity: usize) -> Result<Vec<Buffer>> {
+        Buffer::register_many(self, count, capacity)
+    }
+
+    /// Registers `len` zero bytes that peers may reach as `access` allows.
+    ///
+    /// Their queue pair must allow it too: see [`QueuePairBuilder::remote_access`].
+    #[doc(alias = "ibv_reg_mr")]
+    pub fn expose(&self, len: usize, access: RemoteAccess) -> Result<ExposedRegion> {
+        ExposedRegion::register(self, len, access)
+    }
+
+    /// Starts to build a queue pair whose requests complete on `completions`.
+    #[doc(alias = "ibv_create_qp")]
+    pub fn queue_pair<'a>(
+        &'a self,
+        completions: &'a mut CompletionQueue<impl Reader>,
+    ) -> QueuePairBuilder<'a> {
+        QueuePairBuilder::new(self, completions.router())
+    }
+
+    /// The device that the domain is on.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// The C protection domain, which stays owned by this value.
+    pub fn as_raw(&self) -> *mut sys::ibv_pd {
+        self.0.raw.as_ptr()
+    }
+
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Drop for Allocated {
+    fn drop(&mut self) {
+        // SAFETY: every child holds a `ProtectionDomain`, so none is left.
+        let code = unsafe { (self.device.library().ibv_dealloc_pd)(self.raw.as_ptr()) };
+        released("free a protection domain", code);
+    }
+}

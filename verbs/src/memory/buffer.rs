@@ -1,0 +1,160 @@
+//! Registered bytes with one owner.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::{fmt, slice};
+
+use super::registration::Registration;
+use crate::{ProtectionDomain, Result, sys};
+
+const CACHE_LINE: usize = 64;
+
+/// Registered bytes that belong either to you or to one request, never to both.
+///
+/// Like a `Vec<u8>` that cannot grow, it has a length and a capacity, and dereferences to the bytes
+/// within its length. A send or a write carries those bytes. A receive or a read replaces them.
+///
+/// ```compile_fail,E0382
+/// # use farside_verbs::*;
+/// # fn f(queue_pair: &mut QueuePair, mut buffer: Buffer) -> Result<()> {
+/// queue_pair.receive(buffer, Token(0))?;
+/// buffer.clear(); // The device has it now.
+/// # Ok(()) }
+/// ```
+#[doc(alias = "ibv_mr", alias = "ibv_sge")]
+pub struct Buffer {
+    /// The `capacity` bytes from here lie inside the registration, and in no other buffer.
+    start: *mut u8,
+    len: usize,
+    capacity: usize,
+    registration: Arc<Registration>,
+}
+
+// SAFETY: a buffer owns its bytes, as a `Vec<u8>` does.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    pub(crate) fn register(domain: &ProtectionDomain, capacity: usize) -> Result<Self> {
+        let registration =
+            Arc::new(Registration::new(domain, capacity, sys::IBV_ACCESS_LOCAL_WRITE)?);
+        Ok(Self { start: registration.start(), len: 0, capacity, registration })
+    }
+
+    pub(crate) fn register_many(
+        domain: &ProtectionDomain,
+        count: usize,
+        capacity: usize,
+    ) -> Result<Vec<Self>> {
+        // A size that saturates is one that cannot be mapped.
+        let stride = capacity.div_ceil(CACHE_LINE).saturating_mul(CACHE_LINE);
+        let mut rest = Self::register(domain, stride.saturating_mul(count))?;
+        let carve = |_| {
+            let tail = rest.split_off(stride);
+            Self { capacity, ..std::mem::replace(&mut rest, tail) }
+        };
+        Ok((0..count).map(carve).collect())
+    }
+
+    /// The most bytes that it can hold.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Sets the length. Bytes that come into view are zero, or what the buffer last held there.
+    ///
+    /// # Panics
+    ///
+    /// If `len` exceeds the capacity.
+    #[inline]
+    #[track_caller]
+    pub fn set_len(&mut self, len: usize) {
+        assert!(len <= self.capacity, "{len} bytes do not fit a buffer of {}", self.capacity);
+        self.len = len;
+    }
+
+    /// Sets the length to zero.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// Appends `bytes`.
+    ///
+    /// # Panics
+    ///
+    /// If they do not fit.
+    #[inline]
+    #[track_caller]
+    pub fn extend_from_slice(&mut self, bytes: &[u8]) {
+        let end = self.len;
+        self.set_len(end + bytes.len());
+        self[end..].copy_from_slice(bytes);
+    }
+
+    /// Keeps the first `at` bytes of capacity, and returns the rest as a buffer of its own.
+    ///
+    /// The two share the registration, which lasts until both are dropped.
+    ///
+    /// # Panics
+    ///
+    /// If `at` exceeds the capacity.
+    #[must_use]
+    #[track_caller]
+    pub fn split_off(&mut self, at: usize) -> Self {
+        assert!(at <= self.capacity, "cannot split a buffer of {} at {at}", self.capacity);
+        let tail = Self {
+            start: self.start.wrapping_add(at),
+            len: self.len.saturating_sub(at),
+            capacity: self.capacity - at,
+            registration: Arc::clone(&self.registration),
+        };
+        (self.len, self.capacity) = (self.len.min(at), at);
+        tail
+    }
+
+    /// The C region that the buffer is part of, which stays owned by its buffers.
+    pub fn as_raw(&self) -> *mut sys::ibv_mr {
+        self.registration.as_raw()
+    }
+
+    #[inline]
+    pub(crate) fn domain(&self) -> &ProtectionDomain {
+        self.registration.domain()
+    }
+
+    /// Names the first `length` bytes to the device.
+    #[inline]
+    pub(crate) fn element(&self, length: u32) -> sys::ibv_sge {
+        debug_assert!(length as usize <= self.capacity);
+        let addr = self.start.expose_provenance() as u64;
+        sys::ibv_sge { addr, length, lkey: self.registration.fields().lkey }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes are mapped, initialised and ours alone. Peers have no access, and the
+        // device has it only while a ledger holds the buffer, where nothing dereferences it.
+        unsafe { slice::from_raw_parts(self.start, self.len) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `deref`.
+        unsafe { slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer").field("len", &self.len).field("capacity", &self.capacity).finish()
+    }
+}

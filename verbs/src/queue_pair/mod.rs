@@ -1,0 +1,137 @@
+//! Queue pairs: building one, connecting it, and posting to it.
+
+mod address;
+mod builder;
+mod connect;
+mod handle;
+mod post;
+mod refusal;
+mod request;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+pub use address::{QueuePairAddress, QueuePairNumber};
+pub use builder::QueuePairBuilder;
+use builder::Settings;
+use handle::Handle;
+pub use refusal::{PostError, Refusal};
+pub use request::{Payload, Request};
+
+use crate::{Mtu, Result, sys};
+
+/// The transport that delivers every request once and in order, to one peer.
+#[derive(Debug)]
+#[doc(alias = "IBV_QPT_RC", alias = "RC")]
+pub enum Reliable {}
+
+/// The state of a queue pair that has no peer yet. It takes receives, and nothing else.
+#[derive(Debug)]
+#[doc(alias = "IBV_QPS_INIT")]
+pub enum Unconnected {}
+
+/// The state of a queue pair that has a peer.
+#[derive(Debug)]
+#[doc(alias = "IBV_QPS_RTS")]
+pub enum Connected {}
+
+/// A send queue and a receive queue, with transport `T` and in state `S`.
+///
+/// It can be dropped or forgotten with requests in flight. Dropped, it stops the device first, and
+/// its buffers come back through the completion queue. Forgotten, it keeps them for ever.
+///
+/// ```compile_fail,E0599
+/// # use farside_verbs::*;
+/// # fn f(domain: ProtectionDomain, mut completions: CompletionQueue) -> Result<()> {
+/// let mut queue_pair = domain.queue_pair(&mut completions).reliable()?;
+/// queue_pair.post(Request::send(b"too early"))?; // It is not connected.
+/// # Ok(()) }
+/// ```
+#[doc(alias = "ibv_qp")]
+pub struct QueuePair<T = Reliable, S = Connected> {
+    handle: Handle,
+    address: QueuePairAddress,
+    settings: Settings,
+    /// The port's limit, which verbs keep to 32 bits.
+    message_limit: usize,
+    /// Requests posted since the last one that the device will report.
+    unreported: usize,
+    marker: PhantomData<(T, S)>,
+}
+
+impl<T, S> QueuePair<T, S> {
+    /// Its number, which completions carry too.
+    pub fn number(&self) -> QueuePairNumber {
+        self.address.number
+    }
+
+    /// What the peer needs in order to connect to it.
+    pub fn address(&self) -> QueuePairAddress {
+        self.address
+    }
+
+    /// Its packet size: once connected, the smaller of what the two ends offered.
+    pub fn mtu(&self) -> Mtu {
+        self.address.mtu
+    }
+
+    /// The longest slice that a request can carry without a [`Buffer`](crate::Buffer).
+    #[inline]
+    #[doc(alias = "max_inline_data")]
+    pub fn inline_limit(&self) -> usize {
+        self.handle.inline_limit
+    }
+
+    /// How many more requests the send queue takes. Polling completions makes room.
+    #[inline]
+    pub fn send_room(&self) -> usize {
+        self.handle.held.sends.room()
+    }
+
+    /// How many more receives it takes. Polling completions makes room.
+    #[inline]
+    pub fn receive_room(&self) -> usize {
+        self.handle.held.receives.room()
+    }
+
+    /// How many requests of the send queue are not yet known to have finished.
+    #[inline]
+    pub fn sends_in_flight(&self) -> usize {
+        self.handle.held.sends.len()
+    }
+
+    /// Whether it was aborted, or a failed request of its own has been polled.
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.handle.held.sends.has_failed() || self.handle.held.receives.has_failed()
+    }
+
+    /// Moves it to the error state, for good.
+    ///
+    /// Requests in flight complete as [`Flushed`](crate::Failure::Flushed), new ones are refused,
+    /// and the peer's requests fail. A packet that the device is already placing may still land;
+    /// after the queue pair is dropped, none does.
+    #[doc(alias = "IBV_QPS_ERR")]
+    pub fn abort(&mut self) -> Result<()> {
+        self.handle.held.sends.fail();
+        let attributes = sys::ibv_qp_attr { qp_state: sys::IBV_QPS_ERR, ..Default::default() };
+        self.handle.modify("abort a queue pair", attributes, 0)
+    }
+
+    /// The C queue pair, which stays owned by this value.
+    ///
+    /// Its completion queues trust every `wr_id`, so do not poll them after posting through this.
+    pub fn as_raw(&self) -> *mut sys::ibv_qp {
+        self.handle.as_raw()
+    }
+}
+
+impl<T, S> fmt::Debug for QueuePair<T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueuePair")
+            .field("address", &self.address)
+            .field("sends_in_flight", &self.sends_in_flight())
+            .field("has_failed", &self.has_failed())
+            .finish_non_exhaustive()
+    }
+}
