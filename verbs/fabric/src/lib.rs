@@ -1,1 +1,71 @@
-//! Joins the processes of a job over shared memory, RDMA or TCP.
+//! Who is in the job, and how bytes reach them.
+//!
+//! A [`Node`] is this process's place in a job. It finds the other processes, makes them prove
+//! that they hold the job's key, and notices when one dies. A [`Window`] is memory that those
+//! peers write into, over shared memory, RDMA or TCP, whichever [`Driver`] reaches each best.
+//!
+//! ```
+//! use farside_fabric::{Node, Window};
+//! use std::sync::atomic::Ordering::Acquire;
+//! use std::time::Duration;
+//!
+//! # fn main() -> farside_fabric::Result<()> {
+//! let node = Node::from_env_or_spawn(2)?;
+//! let other = node.peers()[0].id();
+//! let mut window = Window::create(&node, "greeting", 1)?;
+//!
+//! assert!(window.write(other, 0, &[42])?.is_taken());
+//! window.wait_until(Duration::from_secs(10), |window| {
+//!     window.inbox(other).is_ok_and(|words| words[0].load(Acquire) == 42)
+//! })?;
+//! # drop(window);
+//! # node.wait_for_copies(Duration::from_secs(10))
+//! # }
+//! ```
+//!
+//! Most programs use this crate through `farside-sst` or `farside-msgpass`.
+
+mod channel;
+mod control;
+mod driver;
+mod error;
+mod link;
+mod meeting;
+mod node;
+mod peer;
+mod peer_map;
+mod presence;
+mod settings;
+mod shm;
+mod tcp;
+mod testing;
+mod wait;
+mod window;
+
+pub use driver::{Attempt, Driver};
+pub use error::{Error, Result};
+pub use node::{Node, NodeBuilder};
+pub use peer::{Departure, NodeId, Peer, PeerLost};
+pub use wait::{Deadline, Sleep};
+pub use window::{Window, WindowBuilder};
+
+/// What only Farside's own crates use. Outside the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::channel::{Arrival, Channel, Channels};
+    pub use crate::link::Opening;
+    pub use crate::meeting::{Candidate, Meeting};
+    pub use crate::node::{name_nodes, worst};
+    pub use crate::peer_map::PeerMap;
+    pub use crate::presence::Presence;
+    pub use crate::shm::Channel as ShmChannel;
+    pub use crate::tcp::Channel as TcpChannel;
+    pub use crate::testing::{local_job, run_job};
+    pub use crate::wait::{Interest, Poller, Serve, Served, Sleeper, Step, wait};
+    pub use crate::window::Batch;
+}
+
+/// Locks a mutex that guards no invariant a panic could break.
+fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,259 @@
+//! One peer as the control mesh knows it: its connection, its mail and its fate.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Mutex, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use super::handshake::{Card, Ticket};
+use super::mailbox::{Mail, Mailbox};
+use super::mesh::News;
+use super::wire::{MAX_MESSAGE, Wire, decode, encode};
+use crate::peer::Loss;
+use crate::{Departure, Peer, PeerLost, lock};
+
+#[derive(Debug)]
+pub(crate) struct Member {
+    pub(crate) card: Card,
+    fate: OnceLock<PeerLost>,
+    line: Mutex<Line>,
+}
+
+#[derive(Debug, Default)]
+struct Line {
+    /// Until the member's fate is known.
+    wire: Option<Wire>,
+    unanswered_pings: u32,
+    tallies: [Tally; 2],
+    mailboxes: HashMap<String, Mailbox>,
+    streams: HashMap<Ticket, Option<OwnedFd>>,
+    tickets_issued: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Message {
+    Ping,
+    Pong,
+    Arrived(Rendezvous),
+    Mail { name: String, mail: Mail },
+    Goodbye(Farewell),
+}
+
+/// Barriers and pairwise syncs are counted apart, so that one never satisfies the other.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Rendezvous {
+    Sync,
+    Barrier,
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    /// Whether we have announced an arrival that is not yet complete.
+    announced: bool,
+    /// The member's arrivals that no rendezvous has used yet.
+    theirs: u64,
+}
+
+/// Why the sender is going, from the job or from one window, table or endpoint.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Farewell {
+    departure: Departure,
+    /// What the sender did, as the rest of a sentence that starts with its name.
+    deed: String,
+    after: Option<Loss>,
+}
+
+impl Farewell {
+    pub(crate) fn new(departure: Departure, deed: impl Into<String>, after: Option<Loss>) -> Self {
+        Self { departure, deed: deed.into(), after }
+    }
+
+    /// The farewell of something that is being dropped.
+    pub(crate) fn on_drop(deed: impl Into<String>, after: Option<Loss>) -> Self {
+        if std::thread::panicking() {
+            Self::new(Departure::Exited, "panicked", after)
+        } else {
+            Self::new(Departure::Left, deed, after)
+        }
+    }
+}
+
+impl Member {
+    pub(super) fn new(card: Card, wire: Wire) -> Self {
+        let line = Mutex::new(Line { wire: Some(wire), ..Line::default() });
+        Self { card, fate: OnceLock::new(), line }
+    }
+
+    pub(crate) fn peer(&self) -> Peer {
+        self.card.peer
+    }
+
+    /// Set after all that the member sent has been delivered.
+    pub(crate) fn fate(&self) -> Option<&PeerLost> {
+        self.fate.get()
+    }
+
+    /// Puts the member's name to a farewell.
+    pub(crate) fn lost(&self, Farewell { departure, deed, after }: Farewell) -> PeerLost {
+        let Card { peer, pid, host, .. } = &self.card;
+        let story = format!("{peer} (pid {pid} on {host}) {deed}");
+        PeerLost::new(Loss { peer: *peer, departure, story }, after)
+    }
+
+    /// Reads and writes what the socket allows, and says whom that concerns.
+    pub(super) fn serve(&self) -> Option<News> {
+        let mut line = lock(&self.line);
+        let mut news = None;
+        let farewell = loop {
+            match line.receive() {
+                Ok(None) => return news,
+                Ok(Some(Message::Ping)) => line.send(&Message::Pong),
+                Ok(Some(Message::Pong)) => {}
+                Ok(Some(Message::Arrived(kind))) => {
+                    line.tallies[kind as usize].theirs += 1;
+                    news = news.max(Some(News::Any));
+                }
+                Ok(Some(Message::Mail { name, mail })) => {
+                    let leaving = matches!(mail, Mail::Farewell(_));
+                    news = news.max(Some(if leaving { News::Departure } else { News::Any }));
+                    line.with_mailbox(&name, |mailbox| mailbox.deliver(mail));
+                }
+                Ok(Some(Message::Goodbye(farewell))) => break farewell,
+                Err(error) => break broken(&error),
+            }
+        };
+        self.end(&mut line, farewell);
+        Some(News::Departure)
+    }
+
+    /// Pings the member, and says how many pings in a row it had left unanswered.
+    pub(super) fn ping(&self) -> u32 {
+        let mut line = lock(&self.line);
+        line.send(&Message::Ping);
+        line.unanswered_pings = line.unanswered_pings.saturating_add(1);
+        line.unanswered_pings - 1
+    }
+
+    /// Asks the member to hang up, which it does once it has read all that we sent.
+    pub(super) fn say_goodbye(&self, farewell: Farewell) {
+        lock(&self.line).send(&Message::Goodbye(farewell));
+    }
+
+    /// Hangs up on the member. `ours` is what it reads; `theirs` is what callers here are told.
+    pub(super) fn dismiss(&self, ours: Farewell, theirs: Farewell) {
+        let mut line = lock(&self.line);
+        line.send(&Message::Goodbye(ours));
+        self.end(&mut line, theirs);
+    }
+
+    fn end(&self, line: &mut Line, farewell: Farewell) {
+        if let Some(wire) = line.wire.take() {
+            let lost = self.fate.get_or_init(|| self.lost(farewell));
+            if lost.departure().is_failure() {
+                tracing::warn!("{lost}");
+            }
+            wire.hang_up();
+        }
+    }
+
+    /// Announces our arrival, unless a rendezvous that failed already has.
+    pub(crate) fn arrive(&self, kind: Rendezvous) {
+        let mut line = lock(&self.line);
+        if !std::mem::replace(&mut line.tallies[kind as usize].announced, true) {
+            line.send(&Message::Arrived(kind));
+        }
+    }
+
+    pub(crate) fn has_arrived(&self, kind: Rendezvous) -> bool {
+        lock(&self.line).tallies[kind as usize].theirs > 0
+    }
+
+    pub(crate) fn complete(&self, kind: Rendezvous) {
+        let tally = &mut lock(&self.line).tallies[kind as usize];
+        *tally = Tally { announced: false, theirs: tally.theirs.saturating_sub(1) };
+    }
+
+    pub(crate) fn post(&self, name: &str, letter: Vec<u8>) {
+        lock(&self.line).send(&Message::Mail { name: name.to_owned(), mail: Mail::Letter(letter) });
+    }
+
+    pub(crate) fn take_letter(&self, name: &str) -> Option<Vec<u8>> {
+        lock(&self.line).with_mailbox(name, Mailbox::take_letter)
+    }
+
+    /// Whether the member has closed `name`, or left the job.
+    pub(crate) fn gone_from(&self, name: &str) -> Option<PeerLost> {
+        let mut line = lock(&self.line);
+        let farewell = line.with_mailbox(name, |mailbox| mailbox.farewell().cloned());
+        farewell.map(|farewell| self.lost(farewell)).or_else(|| self.fate().cloned())
+    }
+
+    /// Ends our opening of `name`. To be called once for each.
+    pub(crate) fn close(&self, name: &str, farewell: Farewell) {
+        let mut line = lock(&self.line);
+        line.send(&Message::Mail { name: name.to_owned(), mail: Mail::Farewell(farewell) });
+        line.with_mailbox(name, Mailbox::close);
+    }
+
+    pub(crate) fn expect_stream(&self) -> Ticket {
+        let mut line = lock(&self.line);
+        line.tickets_issued += 1;
+        let ticket = Ticket(line.tickets_issued);
+        line.streams.insert(ticket, None);
+        ticket
+    }
+
+    pub(super) fn expects_stream(&self, ticket: Ticket) -> bool {
+        matches!(lock(&self.line).streams.get(&ticket), Some(None))
+    }
+
+    pub(super) fn deliver_stream(&self, ticket: Ticket, socket: OwnedFd) {
+        lock(&self.line).streams.entry(ticket).and_modify(|slot| *slot = Some(socket));
+    }
+
+    pub(crate) fn take_stream(&self, ticket: Ticket) -> Option<OwnedFd> {
+        lock(&self.line).streams.get_mut(&ticket)?.take()
+    }
+
+    pub(crate) fn forget_stream(&self, ticket: Ticket) {
+        lock(&self.line).streams.remove(&ticket);
+    }
+}
+
+fn broken(error: &io::Error) -> Farewell {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
+            Farewell::new(Departure::Exited, "died without leaving the job", None)
+        }
+        _ => Farewell::new(Departure::Suspected, format!("cannot be heard: {error}"), None),
+    }
+}
+
+impl Line {
+    fn send(&mut self, message: &Message) {
+        if let Some(wire) = &mut self.wire {
+            // Reading finds the same fault, after whatever the member sent before it.
+            let _ = wire.send(&encode(message));
+        }
+    }
+
+    fn receive(&mut self) -> io::Result<Option<Message>> {
+        let Some(wire) = &mut self.wire else { return Ok(None) };
+        // As in `send`.
+        let _ = wire.flush();
+        let Some(message) = wire.receive(MAX_MESSAGE)? else { return Ok(None) };
+        self.unanswered_pings = 0;
+        decode(&message).map(Some)
+    }
+
+    fn with_mailbox<T>(&mut self, name: &str, action: impl FnOnce(&mut Mailbox) -> T) -> T {
+        let mut mailbox = self.mailboxes.remove(name).unwrap_or_default();
+        let outcome = action(&mut mailbox);
+        if !mailbox.is_empty() {
+            self.mailboxes.insert(name.to_owned(), mailbox);
+        }
+        outcome
+    }
+}

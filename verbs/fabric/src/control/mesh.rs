@@ -1,0 +1,273 @@
+//! Who is a member, who may become one, and who wants to hear of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, Weak};
+
+use super::handshake::{Answer, Card, Dial, DialError, Purpose, Request, Verdict};
+use super::key::{Key, random};
+use super::member::{Farewell, Member};
+use super::service::Token;
+use super::wire::Wire;
+use crate::error::During;
+use crate::peer::Loss;
+use crate::wait::{Interest, Poller, Signal, Sleeper, Step, wait};
+use crate::{Deadline, Departure, Error, NodeId, Peer, Result, Sleep, lock};
+
+/// The state that a node's callers share with its service thread.
+#[derive(Debug)]
+pub(crate) struct Mesh {
+    pub(crate) card: Card,
+    pub(super) key: Key,
+    pub(super) poller: Poller,
+    roll: Mutex<Roll>,
+    subscribers: Mutex<Vec<(News, Weak<Signal>)>>,
+}
+
+#[derive(Debug, Default)]
+struct Roll {
+    /// A member that is gone stays until it is removed or its id rejoins.
+    members: BTreeMap<NodeId, Arc<Member>>,
+    dialling: BTreeSet<NodeId>,
+    last_refusal: Option<String>,
+    closed: bool,
+}
+
+/// How much something matters. A subscriber hears of its own level and those above.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum News {
+    Any,
+    Departure,
+}
+
+impl Mesh {
+    pub(super) fn new(id: NodeId, address: SocketAddr, key: Key) -> Result<Self> {
+        let host = nix::unistd::gethostname().during("read the host's name")?;
+        let card = Card {
+            peer: Peer::new(id, u32::from_le_bytes(random()?)),
+            address,
+            pid: std::process::id(),
+            host: host.to_string_lossy().into_owned(),
+            local_name: u128::from_le_bytes(random()?),
+        };
+        let (roll, subscribers) = Default::default();
+        Ok(Self { card, key, poller: Poller::new()?, roll, subscribers })
+    }
+
+    pub(crate) fn member(&self, id: NodeId) -> Result<Arc<Member>> {
+        lock(&self.roll).members.get(&id).cloned().ok_or(Error::UnknownNode(id))
+    }
+
+    /// In the order of their ids.
+    pub(crate) fn members(&self) -> Vec<Arc<Member>> {
+        lock(&self.roll).members.values().cloned().collect()
+    }
+
+    /// A failure that the application has not dealt with by removing the node.
+    pub(crate) fn first_failure(&self) -> Option<Loss> {
+        self.members().iter().find_map(|member| member.fate()?.first_failure().cloned())
+    }
+
+    pub(crate) fn remove(&self, id: NodeId) -> Result<()> {
+        let member = lock(&self.roll).members.remove(&id).ok_or(Error::UnknownNode(id))?;
+        member.dismiss(
+            Farewell::new(Departure::Removed, format!("removed {}", self.card.peer), None),
+            Farewell::new(Departure::Removed, "was removed from the job", None),
+        );
+        self.announce(News::Departure);
+        Ok(())
+    }
+
+    /// Admits nobody from now on, and gives the members.
+    pub(super) fn close(&self) -> Vec<Arc<Member>> {
+        lock(&self.roll).closed = true;
+        self.members()
+    }
+
+    /// Why the last caller was turned away, which often explains a node that never arrives.
+    pub(crate) fn last_refusal(&self) -> Option<String> {
+        lock(&self.roll).last_refusal.clone()
+    }
+
+    pub(super) fn note_refusal(&self, caller: Option<IpAddr>, reason: &str) {
+        let caller = caller.map_or("this host".to_owned(), |ip| ip.to_string());
+        let refusal = format!("a caller from {caller} was turned away: {reason}");
+        tracing::debug!("{refusal}");
+        lock(&self.roll).last_refusal = Some(refusal);
+    }
+
+    /// Starts a call that will make `id` a member. `None` if it is a live one already.
+    pub(crate) fn call(&self, id: NodeId, address: SocketAddr) -> io::Result<Option<Call<'_>>> {
+        let mut roll = lock(&self.roll);
+        if roll.live(id).is_some() {
+            return Ok(None);
+        }
+        let dial = Dial::tcp(address, &self.key, self.request(id, Purpose::Join))?;
+        roll.dialling.insert(id);
+        Ok(Some(Call { mesh: self, id, address, dial: Some(dial) }))
+    }
+
+    pub(crate) fn dial_tcp(&self, member: &Member, purpose: Purpose) -> io::Result<Dial> {
+        Dial::tcp(member.card.address, &self.key, self.request(member.peer().id(), purpose))
+    }
+
+    pub(crate) fn dial_unix(&self, member: &Member, purpose: Purpose) -> io::Result<Dial> {
+        Dial::unix(&member.card, &self.key, self.request(member.peer().id(), purpose))
+    }
+
+    fn request(&self, callee: NodeId, purpose: Purpose) -> Request {
+        Request { caller: self.card.clone(), callee, purpose }
+    }
+
+    /// Decides on a caller that has proved that it holds the key.
+    pub(super) fn admit(&self, answer: Answer, request: Request, from: Option<IpAddr>) {
+        let Request { caller, callee, purpose } = request;
+        let (us, them) = (self.card.peer.id(), caller.peer.id());
+        let mut roll = lock(&self.roll);
+        let known = roll.live(them).cloned();
+        let duplicate = known.as_ref().is_some_and(|known| known.peer() != caller.peer);
+        let verdict = match (purpose, &known) {
+            _ if roll.closed => Verdict::Refused("it is leaving the job".to_owned()),
+            _ if them == us || duplicate => {
+                Verdict::Refused(format!("the job already has a node {them}"))
+            }
+            _ if callee != us => Verdict::Refused(format!("that is the address of node {us}")),
+            (Purpose::Stream(ticket), Some(member)) if member.expects_stream(ticket) => {
+                Verdict::Welcome(self.card.clone())
+            }
+            (Purpose::Stream(_), _) => Verdict::Refused("it expects no such stream".to_owned()),
+            // When two nodes dial each other, the call from the higher id is kept.
+            (Purpose::Join, Some(_)) => Verdict::Crossed,
+            (Purpose::Join, None) if us > them && roll.dialling.contains(&them) => Verdict::Crossed,
+            (Purpose::Join, None) => Verdict::Welcome(self.card.clone()),
+        };
+        // A caller that has hung up meanwhile needs no more.
+        let Ok(wire) = answer.conclude(&verdict) else { return };
+        match (verdict, purpose, known) {
+            (Verdict::Welcome(_), Purpose::Stream(ticket), Some(member)) => {
+                member.deliver_stream(ticket, wire.into_socket());
+            }
+            (Verdict::Welcome(_), ..) => {
+                if let Err(error) = self.enrol(&mut roll, caller, from, wire) {
+                    roll.last_refusal = Some(error.to_string());
+                }
+            }
+            (Verdict::Refused(reason), ..) => {
+                drop(roll);
+                return self.note_refusal(from, &reason);
+            }
+            (Verdict::Crossed, ..) => return,
+        }
+        self.announce(News::Any);
+    }
+
+    fn enrol(&self, roll: &mut Roll, mut card: Card, at: Option<IpAddr>, wire: Wire) -> Result<()> {
+        // A node that listens on every interface is reached at the one that we saw.
+        if let Some(ip) = at.filter(|_| card.address.ip().is_unspecified()) {
+            card.address.set_ip(ip.to_canonical());
+        }
+        let id = card.peer.id();
+        self.poller.watch_as(&wire, Interest::Both, Token::Member(id).into())?;
+        roll.members.insert(id, Arc::new(Member::new(card, wire)));
+        Ok(())
+    }
+
+    /// A signal that is raised now, and again at all such news.
+    pub(crate) fn subscribe(&self, level: News) -> Result<Arc<Signal>> {
+        let signal = Arc::new(Signal::new()?);
+        signal.raise();
+        let mut subscribers = lock(&self.subscribers);
+        subscribers.retain(|(_, signal)| signal.strong_count() > 0);
+        subscribers.push((level, Arc::downgrade(&signal)));
+        Ok(signal)
+    }
+
+    pub(super) fn announce(&self, news: News) {
+        for (level, signal) in &*lock(&self.subscribers) {
+            if let Some(signal) = signal.upgrade().filter(|_| news >= *level) {
+                signal.raise();
+            }
+        }
+    }
+
+    /// Waits for `check` to give something. `None` if the deadline passes first.
+    ///
+    /// A check that looks at more than the mesh names the longest `sleep` between two looks.
+    pub(crate) fn wait<T>(
+        &self,
+        deadline: &mut Deadline,
+        sleep: Sleep,
+        mut check: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let mut listener = Listener { signal: self.subscribe(News::Any)?, sleep };
+        wait(&mut listener, deadline, |listener| {
+            if !listener.signal.take() && sleep == Sleep::UntilWoken {
+                return Step::Idle;
+            }
+            check().transpose().map_or(Step::Idle, Step::Done)
+        })
+        .transpose()
+    }
+}
+
+impl Roll {
+    fn live(&self, id: NodeId) -> Option<&Arc<Member>> {
+        self.members.get(&id).filter(|member| member.fate().is_none())
+    }
+}
+
+/// One attempt to make a node a member.
+#[derive(Debug)]
+pub(crate) struct Call<'a> {
+    mesh: &'a Mesh,
+    id: NodeId,
+    address: SocketAddr,
+    dial: Option<Dial>,
+}
+
+impl Call<'_> {
+    /// True once the node is a member.
+    pub(crate) fn poll(&mut self) -> Result<bool, DialError> {
+        let Some(mut dial) = self.dial.take() else { return Ok(true) };
+        let Some(card) = dial.poll()? else {
+            self.dial = Some(dial);
+            return Ok(false);
+        };
+        let at = Some(self.address.ip());
+        (self.mesh.enrol(&mut lock(&self.mesh.roll), card, at, dial.into_wire()))
+            .map_err(|error| DialError::Refused(error.to_string()))?;
+        self.mesh.announce(News::Any);
+        Ok(true)
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        lock(&self.mesh.roll).dialling.remove(&self.id);
+    }
+}
+
+struct Listener {
+    signal: Arc<Signal>,
+    sleep: Sleep,
+}
+
+impl Sleeper for Listener {
+    fn spins(&self) -> bool {
+        // The answer comes through the service thread, which may need this core.
+        false
+    }
+
+    fn arm(&mut self) -> Sleep {
+        self.signal.quiet();
+        self.sleep
+    }
+
+    fn disarm(&mut self) {}
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.signal.as_fd()
+    }
+}

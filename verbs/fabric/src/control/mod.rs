@@ -1,0 +1,17 @@
+//! The control mesh: one authenticated TCP connection between each two nodes, which carries
+//! set-up, barriers and heartbeats, and never data.
+
+mod handshake;
+mod key;
+mod mailbox;
+mod member;
+mod mesh;
+mod service;
+mod wire;
+
+pub(crate) use handshake::{Dial, DialError, Purpose, Ticket};
+pub(crate) use key::Key;
+pub(crate) use member::{Farewell, Member, Rendezvous};
+pub(crate) use mesh::{Mesh, News};
+pub(crate) use service::Service;
+pub(crate) use wire::{MAX_MESSAGE, decode, encode, receive_some, send_some};

@@ -1,0 +1,219 @@
+//! The thread that answers callers, reads the members' connections and keeps the heartbeat.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::handshake::{Answer, DialError};
+use super::key::Key;
+use super::member::Farewell;
+use super::mesh::{Mesh, News};
+use super::wire::Wire;
+use crate::error::During;
+use crate::wait::{Interest, Signal};
+use crate::{Deadline, Departure, NodeId, Result, Sleep};
+
+/// A member is suspected after this many unanswered pings. Counting pings, not time, lets a job
+/// that was suspended as a whole go on.
+const PINGS_PER_TIMEOUT: u32 = 4;
+/// Callers that have proved nothing yet. Past this the oldest is dropped; a member dials again.
+const MAX_CALLERS: usize = 128;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a leaving node waits for its goodbye to be read.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// A running mesh. Dropping it leaves the job.
+#[derive(Debug)]
+pub(crate) struct Service {
+    pub(crate) mesh: Arc<Mesh>,
+    stop: Arc<Signal>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Service {
+    pub(crate) fn start(id: NodeId, at: SocketAddr, key: Key, timeout: Duration) -> Result<Self> {
+        let tcp = TcpListener::bind(at).during(format_args!("listen on {at}"))?;
+        let mesh = Arc::new(Mesh::new(id, tcp.local_addr().during("listen")?, key)?);
+        let unix = (mesh.card.local_address().and_then(|name| UnixListener::bind_addr(&name)))
+            .during("listen on a Unix socket")?;
+        tcp.set_nonblocking(true).and(unix.set_nonblocking(true)).during("listen")?;
+        let stop = Arc::new(Signal::new()?);
+        mesh.poller.watch_as(&tcp, Interest::Read, Token::Door.into())?;
+        mesh.poller.watch_as(&unix, Interest::Read, Token::Door.into())?;
+        mesh.poller.watch_as(&*stop, Interest::Read, Token::Door.into())?;
+
+        let worker = Worker {
+            mesh: mesh.clone(),
+            tcp,
+            unix,
+            callers: BTreeMap::new(),
+            callers_seen: 0,
+            timeout,
+        };
+        let stopped = stop.clone();
+        let thread = (thread::Builder::new().name("farside-control".to_owned()))
+            .spawn(move || worker.run(&stopped))
+            .during("start the control thread")?;
+        Ok(Self { mesh, stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        let members = self.mesh.close();
+        let farewell = Farewell::on_drop("left the job", self.mesh.first_failure());
+        members.iter().for_each(|member| member.say_goodbye(farewell.clone()));
+        // Closing a socket with unread pings resets it, and that could overtake the goodbye.
+        let heard = || Ok(members.iter().all(|member| member.fate().is_some()).then_some(()));
+        let _ = self.mesh.wait(&mut LINGER.into(), Sleep::UntilWoken, heard);
+
+        self.stop.raise();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// What a descriptor in the mesh's poller is.
+pub(super) enum Token {
+    /// A listener, or the signal to stop.
+    Door,
+    Member(NodeId),
+    /// A connection in its handshake, numbered from 1.
+    Caller(u64),
+}
+
+impl From<Token> for u64 {
+    fn from(token: Token) -> Self {
+        match token {
+            Token::Door => 0,
+            Token::Member(id) => Self::from(id.0) << 1 | 1,
+            Token::Caller(number) => number << 1,
+        }
+    }
+}
+
+impl From<u64> for Token {
+    fn from(bits: u64) -> Self {
+        match bits {
+            0 => Self::Door,
+            _ if bits & 1 == 1 => Self::Member(NodeId((bits >> 1) as u32)),
+            _ => Self::Caller(bits >> 1),
+        }
+    }
+}
+
+struct Worker {
+    mesh: Arc<Mesh>,
+    tcp: TcpListener,
+    unix: UnixListener,
+    callers: BTreeMap<u64, Caller>,
+    callers_seen: u64,
+    timeout: Duration,
+}
+
+struct Caller {
+    answer: Answer,
+    from: Option<IpAddr>,
+    since: Instant,
+}
+
+impl Worker {
+    fn run(mut self, stop: &Signal) {
+        let period = self.timeout / PINGS_PER_TIMEOUT;
+        let mut heartbeat = Deadline::from(period);
+        while !stop.take() {
+            let sleep = heartbeat.remaining(Instant::now()).min(HANDSHAKE_TIMEOUT);
+            let tokens = self.mesh.poller.next(sleep);
+            if tokens.len() == 0 {
+                // An accept that failed for want of descriptors brings no second event.
+                self.accept();
+            }
+            for token in tokens {
+                match token.into() {
+                    Token::Door => self.accept(),
+                    Token::Member(id) => self.serve(id),
+                    Token::Caller(number) => self.answer(number),
+                }
+            }
+            self.callers.retain(|_, caller| caller.since.elapsed() < HANDSHAKE_TIMEOUT);
+            if heartbeat.remaining(Instant::now()).is_zero() {
+                self.beat();
+                heartbeat = period.into();
+            }
+        }
+    }
+
+    fn accept(&mut self) {
+        while let Some((stream, from)) = self.accepted(self.tcp.accept()) {
+            // Fails only on a connection that has already broken.
+            let _ = stream.set_nodelay(true);
+            self.greet(Wire::new(stream), Some(from.ip()));
+        }
+        while let Some((stream, _)) = self.accepted(self.unix.accept()) {
+            self.greet(Wire::new(stream), None);
+        }
+    }
+
+    fn accepted<T>(&self, outcome: io::Result<T>) -> Option<T> {
+        if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            return None;
+        }
+        let note = |error: &_| self.mesh.note_refusal(None, &format!("{error}"));
+        outcome.during("accept a connection").inspect_err(note).ok()
+    }
+
+    fn greet(&mut self, wire: Wire, from: Option<IpAddr>) {
+        self.callers_seen += 1;
+        let number = self.callers_seen;
+        match self.mesh.poller.watch_as(&wire, Interest::Read, Token::Caller(number).into()) {
+            Ok(()) => {
+                let answer = Answer::new(wire, &self.mesh.key);
+                self.callers.insert(number, Caller { answer, from, since: Instant::now() });
+            }
+            Err(error) => self.mesh.note_refusal(from, &error.to_string()),
+        }
+        if self.callers.len() > MAX_CALLERS {
+            self.callers.pop_first();
+        }
+    }
+
+    fn answer(&mut self, number: u64) {
+        let Some(mut caller) = self.callers.remove(&number) else { return };
+        match caller.answer.poll() {
+            Ok(None) => drop(self.callers.insert(number, caller)),
+            Ok(Some(request)) => {
+                self.mesh.poller.unwatch(&caller.answer);
+                self.mesh.admit(caller.answer, request, caller.from);
+            }
+            Err(DialError::Refused(reason)) => self.mesh.note_refusal(caller.from, &reason),
+            Err(DialError::Unanswered(_)) => {}
+        }
+    }
+
+    fn serve(&self, id: NodeId) {
+        if let Some(news) = self.mesh.member(id).ok().and_then(|member| member.serve()) {
+            self.mesh.announce(news);
+        }
+    }
+
+    fn beat(&self) {
+        for member in self.mesh.members() {
+            if member.fate().is_none() && member.ping() >= PINGS_PER_TIMEOUT {
+                let (peer, timeout) = (member.peer(), self.timeout);
+                let ours = format!("gave up on {peer}, which was silent for {timeout:?}");
+                let theirs = format!(
+                    "has been silent for {timeout:?}, so it is stopped or cut off \
+                     (FARSIDE_PEER_TIMEOUT sets the limit)"
+                );
+                member.dismiss(
+                    Farewell::new(Departure::Suspected, ours, None),
+                    Farewell::new(Departure::Suspected, theirs, None),
+                );
+                self.mesh.announce(News::Departure);
+            }
+        }
+    }
+}

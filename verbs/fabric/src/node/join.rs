@@ -1,0 +1,184 @@
+//! How the nodes of a new job connect: each dials the lower ids, and waits for the higher.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::time::Instant;
+
+use super::builder::check_key;
+use super::copies::Copies;
+use super::launcher::Launch;
+use super::{Node, NodeBuilder, name_nodes, worst};
+use crate::control::{Key, decode, encode};
+use crate::error::During;
+use crate::{Deadline, Error, NodeId, Result, Sleep, lock};
+
+const ROOT: NodeId = NodeId(0);
+/// The name under which the root posts every rank's address.
+const DIRECTORY: &str = "directory";
+
+pub(super) fn mapped(
+    builder: NodeBuilder,
+    id: NodeId,
+    addresses: &BTreeMap<NodeId, SocketAddr>,
+) -> Result<Node> {
+    check_size(addresses.len())?;
+    let Some(&own) = addresses.get(&id) else {
+        let listed = name_nodes(addresses.keys().copied());
+        return Err(Error::Invalid(format!("node {id} has no address; the job has {listed}")));
+    };
+    let has_key = builder.secret()?.is_some();
+    addresses.values().try_for_each(|&address| check_key(has_key, address))?;
+
+    let mut deadline = deadline(&builder)?;
+    let node = builder.start(id, own)?;
+    for (&lower, &address) in addresses.range(..id) {
+        node.add_node(lower, address, deadline)?;
+    }
+    // No barrier follows, so that a newcomer can join a running job this way.
+    await_members(&node, addresses.keys().copied(), &mut deadline, || Ok(()))?;
+    Ok(node)
+}
+
+pub(super) fn spawned(builder: NodeBuilder, size: u32) -> Result<Node> {
+    check_size(size as usize)?;
+    let deadline = deadline(&builder)?;
+    // The copies run the same builder, so a key that it sets is theirs too.
+    let key = builder.secret()?.map_or_else(Key::random_phrase, Ok)?;
+    let node = builder.key(&key).alone(ROOT)?;
+    let mut copies = Copies::start(size, node.address(), &key)?;
+    lead(&node, size, deadline, || {
+        let running = copies.running()?;
+        match (1..size).map(NodeId).find(|id| !running.contains(id)) {
+            Some(id) => Err(Error::Invalid(format!("node {id} exited before it joined the job"))),
+            None => Ok(()),
+        }
+    })?;
+    copies.joined(node.mesh().clone());
+    *lock(&node.0.copies) = copies;
+    node.barrier(deadline)?;
+    Ok(node)
+}
+
+pub(super) fn launched(builder: NodeBuilder, launch: &Launch) -> Result<Node> {
+    let &Launch { id, size, root, .. } = launch;
+    check_size(size as usize)?;
+    let mut deadline = deadline(&builder)?;
+    let node = match (id, root) {
+        (ROOT, Some(root)) => {
+            let node = builder.start(ROOT, root)?;
+            lead(&node, size, deadline, || Ok(()))?;
+            node
+        }
+        (ROOT, None) => {
+            let key = Key::random_phrase()?;
+            let node = builder.key(&key).alone(ROOT)?;
+            let desk = launch.open_desk(node.address(), &key)?;
+            lead(&node, size, deadline, || {
+                desk.serve();
+                Ok(())
+            })?;
+            node
+        }
+        (_, Some(root)) => follow(builder, launch, root, deadline)?,
+        (_, None) => {
+            let (root, key) = launch.ask_desk(&mut deadline)?;
+            follow(builder.key(key), launch, root, deadline)?
+        }
+    };
+    // Nobody leaves before this, so any departure on the way here is an error.
+    node.barrier(deadline)?;
+    Ok(node)
+}
+
+/// Rank 0: waits for everyone, then tells them where the others are.
+fn lead(
+    node: &Node,
+    size: u32,
+    mut deadline: Deadline,
+    mut meanwhile: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    await_members(node, (0..size).map(NodeId), &mut deadline, || {
+        meanwhile()?;
+        nobody_lost(node)
+    })?;
+    let members = node.mesh().members();
+    let directory: Vec<_> = members.iter().map(|member| member.card.address).collect();
+    members.iter().for_each(|member| member.post(DIRECTORY, encode(&(size, &directory))));
+    Ok(())
+}
+
+fn follow(
+    builder: NodeBuilder,
+    &Launch { id, size, .. }: &Launch,
+    root: SocketAddr,
+    mut deadline: Deadline,
+) -> Result<Node> {
+    check_key(builder.secret()?.is_some(), root)?;
+    let node = builder.start(id, (interface_towards(root)?, 0).into())?;
+    node.add_node(ROOT, root, deadline)?;
+
+    let leader = node.mesh().member(ROOT)?;
+    let letter = node.mesh().wait(&mut deadline, Sleep::UntilWoken, || {
+        nobody_lost(&node)?;
+        Ok(leader.take_letter(DIRECTORY))
+    })?;
+    let letter = letter.ok_or_else(|| Error::timed_out("the other ranks to reach rank 0"))?;
+    let (their_size, directory): (u32, Vec<SocketAddr>) =
+        decode(&letter).during("read the job's addresses")?;
+    if their_size != size {
+        let difference = format!("it is {their_size} there and {size} here");
+        return Err(Error::Mismatch { node: ROOT, what: "the job's size".to_owned(), difference });
+    }
+
+    for (lower, address) in (1..id.0).map(NodeId).zip(directory) {
+        node.add_node_unless(lower, address, deadline, || nobody_lost(&node))?;
+    }
+    await_members(&node, (0..size).map(NodeId), &mut deadline, || nobody_lost(&node))?;
+    Ok(node)
+}
+
+fn await_members(
+    node: &Node,
+    ids: impl Iterator<Item = NodeId>,
+    deadline: &mut Deadline,
+    mut meanwhile: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    let mesh = node.mesh();
+    let mut missing: Vec<_> = ids.filter(|&id| id != node.id()).collect();
+    let arrived = mesh.wait(deadline, Sleep::NAP, || {
+        meanwhile()?;
+        missing.retain(|&id| mesh.member(id).is_err());
+        Ok(missing.is_empty().then_some(()))
+    })?;
+    arrived.ok_or_else(|| {
+        let refusal = mesh.last_refusal().map(|why| format!("; {why}")).unwrap_or_default();
+        let (missing, address) = (name_nodes(missing), node.address());
+        Error::timed_out(format!(
+            "{missing} to join at {address} (FARSIDE_JOIN_TIMEOUT sets the limit){refusal}"
+        ))
+    })
+}
+
+fn nobody_lost(node: &Node) -> Result<()> {
+    let members = node.mesh().members();
+    worst(members.iter().filter_map(|m| m.fate().cloned())).map_or(Ok(()), |lost| Err(lost.into()))
+}
+
+fn deadline(builder: &NodeBuilder) -> Result<Deadline> {
+    Ok(Deadline::from(builder.settings()?.join_timeout).started(Instant::now()))
+}
+
+/// Our address on the route to `root`. Connecting a UDP socket sends nothing.
+fn interface_towards(root: SocketAddr) -> Result<IpAddr> {
+    let any: IpAddr =
+        if root.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let route = UdpSocket::bind((any, 0)).and_then(|udp| udp.connect(root).and(udp.local_addr()));
+    Ok(route.during(format_args!("find a route to {root}"))?.ip())
+}
+
+pub(super) fn check_size(size: usize) -> Result<()> {
+    if (1..=Node::MAX_NODES as usize).contains(&size) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("a job has 1 to {} nodes, not {size}", Node::MAX_NODES)))
+}

@@ -1,0 +1,274 @@
+//! This process's place in a job.
+
+mod builder;
+mod cluster;
+mod copies;
+mod join;
+mod launcher;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub use builder::NodeBuilder;
+
+use self::copies::Copies;
+use crate::control::{DialError, Member, Mesh, Rendezvous, Service};
+use crate::settings::Settings;
+use crate::tcp::Pump;
+use crate::{Deadline, Error, NodeId, Peer, PeerLost, Result, Sleep, lock};
+
+/// This process's place in a job: its id, its peers, and whether they are alive.
+///
+/// Clones are the same node. It leaves the job when the last clone, and the last window, table or
+/// endpoint made from it, is dropped. [`NodeBuilder`] has the settings.
+#[derive(Clone, Debug)]
+pub struct Node(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    service: Service,
+    settings: Settings,
+    has_key: bool,
+    open_names: Mutex<BTreeSet<String>>,
+    pump: Mutex<Option<Arc<Pump>>>,
+    /// After `service`, so that the copies hear us leave before we wait for them.
+    copies: Mutex<Copies>,
+}
+
+impl Node {
+    /// The most nodes in a job. Each holds a connection to every other.
+    pub const MAX_NODES: u32 = 4096;
+
+    /// Starts from the default settings.
+    pub fn builder() -> NodeBuilder {
+        NodeBuilder::default()
+    }
+
+    /// [`NodeBuilder::from_env`] with the default settings.
+    pub fn from_env() -> Result<Self> {
+        Self::builder().from_env()
+    }
+
+    /// [`NodeBuilder::from_env_or_spawn`] with the default settings.
+    pub fn from_env_or_spawn(size: u32) -> Result<Self> {
+        Self::builder().from_env_or_spawn(size)
+    }
+
+    /// [`NodeBuilder::from_addresses`] with the default settings.
+    pub fn from_addresses(
+        id: NodeId,
+        addresses: impl IntoIterator<Item = (NodeId, SocketAddr)>,
+    ) -> Result<Self> {
+        Self::builder().from_addresses(id, addresses)
+    }
+
+    /// [`NodeBuilder::from_cluster_file`] with the default settings.
+    pub fn from_cluster_file(id: NodeId, path: impl AsRef<Path>) -> Result<Self> {
+        Self::builder().from_cluster_file(id, path)
+    }
+
+    /// This node's id.
+    pub fn id(&self) -> NodeId {
+        self.as_peer().id()
+    }
+
+    /// This node as its peers know it.
+    pub fn as_peer(&self) -> Peer {
+        self.mesh().card.peer
+    }
+
+    /// Where this node listens, for others to pass to [`add_node`](Self::add_node).
+    pub fn address(&self) -> SocketAddr {
+        self.mesh().card.address
+    }
+
+    /// The other members, by id. One that is gone stays listed until it is
+    /// [removed](Self::remove_node), so that no failure passes unnoticed.
+    pub fn peers(&self) -> Vec<Peer> {
+        self.mesh().members().iter().map(|member| member.peer()).collect()
+    }
+
+    /// The member that holds `id`, or why it is gone.
+    pub fn peer(&self, id: NodeId) -> Result<Peer> {
+        let member = self.mesh().member(id)?;
+        member.fate().map_or(Ok(member.peer()), |lost| Err(lost.clone().into()))
+    }
+
+    /// Makes the node at `address` a member, and us one of its own.
+    ///
+    /// Either side may call this, or both. It keeps trying until the other is listening. Windows,
+    /// tables and endpoints that are already open keep the members that they have.
+    pub fn add_node(
+        &self,
+        id: NodeId,
+        address: SocketAddr,
+        deadline: impl Into<Deadline>,
+    ) -> Result<Peer> {
+        self.add_node_unless(id, address, deadline.into(), || Ok(()))
+    }
+
+    /// As `add_node`, but gives up as soon as `check` fails.
+    fn add_node_unless(
+        &self,
+        id: NodeId,
+        address: SocketAddr,
+        mut deadline: Deadline,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<Peer> {
+        const REDIAL: Duration = Duration::from_millis(20);
+        if id == self.id() {
+            return Err(Error::Invalid(format!("node {id} cannot add itself")));
+        }
+        builder::check_key(self.0.has_key, address)?;
+        let mesh = self.mesh();
+        let before = mesh.member(id).ok().filter(|member| member.fate().is_some());
+        let (mut call, mut trouble, mut redial) = (None, None, Instant::now());
+
+        let mut attempt = || -> Result<bool, DialError> {
+            if call.is_none() && Instant::now() >= redial {
+                redial = Instant::now() + REDIAL;
+                call = mesh.call(id, address)?;
+            }
+            let Some(mut ongoing) = call.take() else { return Ok(true) };
+            let ended = ongoing.poll()?;
+            call = Some(ongoing).filter(|_| !ended);
+            Ok(ended)
+        };
+        let added = mesh.wait(&mut deadline, Sleep::NAP, || {
+            check()?;
+            match attempt() {
+                Ok(false) => return Ok(None),
+                Ok(true) => {}
+                Err(DialError::Unanswered(error)) => trouble = Some(error),
+                Err(DialError::Refused(reason)) => {
+                    return Err(Error::Refused { node: id, address, reason });
+                }
+            }
+            let is_new = |now: &_| !before.as_ref().is_some_and(|old| Arc::ptr_eq(old, now));
+            Ok(mesh.member(id).ok().filter(is_new).map(|member| member.peer()))
+        })?;
+        added.ok_or_else(|| {
+            let trouble = trouble.map(|error| format!(" ({error})")).unwrap_or_default();
+            Error::timed_out(format!("node {id} to answer at {address}{trouble}"))
+        })
+    }
+
+    /// Ends our connection to a member, live or not, and forgets it.
+    ///
+    /// On both sides, calls that need the other fail with [`Departure::Removed`]. The other
+    /// members keep it until they remove it too.
+    ///
+    /// [`Departure::Removed`]: crate::Departure::Removed
+    pub fn remove_node(&self, id: NodeId) -> Result<()> {
+        self.mesh().remove(id)
+    }
+
+    /// Waits until `id` calls `sync` with us. After a time-out, calling again resumes the wait.
+    pub fn sync(&self, id: NodeId, deadline: impl Into<Deadline>) -> Result<()> {
+        self.meet(&[self.mesh().member(id)?], Rendezvous::Sync, deadline.into())
+    }
+
+    /// Waits until every member calls `barrier`. After an error, calling again resumes the wait.
+    ///
+    /// One thread of a node at a time may be in a barrier.
+    pub fn barrier(&self, deadline: impl Into<Deadline>) -> Result<()> {
+        self.meet(&self.mesh().members(), Rendezvous::Barrier, deadline.into())
+    }
+
+    fn meet(&self, with: &[Arc<Member>], kind: Rendezvous, mut deadline: Deadline) -> Result<()> {
+        with.iter().for_each(|member| member.arrive(kind));
+        let absent = || with.iter().filter(|member| !member.has_arrived(kind));
+        let met = self.mesh().wait(&mut deadline, Sleep::UntilWoken, || {
+            // Its fate first: a member may arrive and leave between the two looks.
+            let lost = with.iter().filter_map(|m| m.fate().filter(|_| !m.has_arrived(kind)));
+            match worst(lost.cloned()) {
+                Some(lost) => Err(lost.into()),
+                None => Ok(absent().next().is_none().then_some(())),
+            }
+        })?;
+        met.ok_or_else(|| {
+            let call = match kind {
+                Rendezvous::Sync => "sync",
+                Rendezvous::Barrier => "barrier",
+            };
+            let absent = name_nodes(absent().map(|member| member.peer().id()));
+            Error::timed_out(format!("{absent} to call `{call}`"))
+        })?;
+        with.iter().for_each(|member| member.complete(kind));
+        Ok(())
+    }
+
+    /// Waits for the copies that [`from_env_or_spawn`](Self::from_env_or_spawn) started here to
+    /// exit, and fails if one did not succeed. On other nodes it returns at once.
+    ///
+    /// Dropping the node waits for them too, but cannot report.
+    pub fn wait_for_copies(&self, deadline: impl Into<Deadline>) -> Result<()> {
+        let ended = self.mesh().wait(&mut deadline.into(), Sleep::NAP, || {
+            Ok(lock(&self.0.copies).running()?.is_empty().then_some(()))
+        })?;
+        let running = name_nodes(lock(&self.0.copies).running()?);
+        ended.ok_or_else(|| Error::timed_out(format!("{running} to exit")))
+    }
+
+    /// Of the `known` transports, the positions of those that the settings allow, best first.
+    #[doc(hidden)]
+    pub fn allowed_transports(&self, known: &[&str]) -> Result<Vec<usize>> {
+        let Some(allowed) = &self.settings().transports else {
+            return Ok((0..known.len()).collect());
+        };
+        let position = |name: &String| known.iter().position(|k| k.eq_ignore_ascii_case(name));
+        let positions: Vec<_> = allowed.iter().filter_map(position).collect();
+        if positions.is_empty() {
+            return Err(Error::Setting {
+                name: crate::settings::TRANSPORT,
+                value: allowed.join(","),
+                problem: format!("expected one or more of {}", known.join(", ")),
+            });
+        }
+        // An unknown name may be the transport of some other endpoint.
+        for unknown in allowed.iter().filter(|name| position(name).is_none()) {
+            tracing::warn!("passing over transport {unknown:?}, which is none of {known:?}");
+        }
+        Ok(positions)
+    }
+
+    pub(crate) fn mesh(&self) -> &Arc<Mesh> {
+        &self.0.service.mesh
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(crate) fn open_names(&self) -> &Mutex<BTreeSet<String>> {
+        &self.0.open_names
+    }
+
+    /// The thread behind the tcp driver, started on first use.
+    pub(crate) fn pump(&self) -> Result<Arc<Pump>> {
+        let mut pump = lock(&self.0.pump);
+        Ok(match &*pump {
+            Some(running) => running.clone(),
+            None => pump.insert(Arc::new(Pump::start()?)).clone(),
+        })
+    }
+}
+
+/// Of several losses, the one to report: a failure before the departures that it caused.
+pub fn worst(losses: impl IntoIterator<Item = PeerLost>) -> Option<PeerLost> {
+    losses.into_iter().min_by_key(|lost| !lost.departure().is_failure())
+}
+
+/// "node 3", or "nodes 1, 2 and 9 more".
+pub fn name_nodes(ids: impl IntoIterator<Item = NodeId>) -> String {
+    const SHOWN: usize = 8;
+    let ids: Vec<_> = ids.into_iter().map(|id| id.to_string()).collect();
+    match ids.len() {
+        1 => format!("node {}", ids[0]),
+        ..=SHOWN => format!("nodes {}", ids.join(", ")),
+        count => format!("nodes {} and {} more", ids[..SHOWN].join(", "), count - SHOWN),
+    }
+}

@@ -1,0 +1,101 @@
+//! Per-peer state that is cheap to find on the fast path.
+
+use std::ops::{Deref, DerefMut};
+
+use crate::NodeId;
+
+/// Values in the order of their node's id. Dereferences to the slice of them.
+#[derive(Debug)]
+pub struct PeerMap<T> {
+    ids: Vec<NodeId>,
+    values: Vec<T>,
+}
+
+impl<T> PeerMap<T> {
+    /// Where the node's value is in the slice.
+    #[inline]
+    pub fn position(&self, id: NodeId) -> Option<usize> {
+        // Ids are usually ranks, with at most our own left out.
+        let rank = id.0 as usize;
+        [rank, rank.wrapping_sub(1)]
+            .into_iter()
+            .find(|&guess| self.ids.get(guess) == Some(&id))
+            .or_else(|| self.ids.binary_search(&id).ok())
+    }
+
+    /// The node's value.
+    #[inline]
+    pub fn find(&self, id: NodeId) -> Option<&T> {
+        self.values.get(self.position(id)?)
+    }
+
+    /// The node's value.
+    #[inline]
+    pub fn find_mut(&mut self, id: NodeId) -> Option<&mut T> {
+        let position = self.position(id)?;
+        self.values.get_mut(position)
+    }
+
+    /// Sets the node's value.
+    pub fn insert(&mut self, id: NodeId, value: T) {
+        match self.ids.binary_search(&id) {
+            Ok(position) => self.values[position] = value,
+            Err(position) => {
+                self.ids.insert(position, id);
+                self.values.insert(position, value);
+            }
+        }
+    }
+
+    /// Takes the node's value out.
+    pub fn remove(&mut self, id: NodeId) -> Option<T> {
+        let position = self.position(id)?;
+        self.ids.remove(position);
+        Some(self.values.remove(position))
+    }
+}
+
+impl<T> Default for PeerMap<T> {
+    fn default() -> Self {
+        Self { ids: Vec::new(), values: Vec::new() }
+    }
+}
+
+impl<T> FromIterator<(NodeId, T)> for PeerMap<T> {
+    fn from_iter<I: IntoIterator<Item = (NodeId, T)>>(entries: I) -> Self {
+        let mut map = Self::default();
+        entries.into_iter().for_each(|(id, value)| map.insert(id, value));
+        map
+    }
+}
+
+impl<T> Deref for PeerMap<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        &self.values
+    }
+}
+
+impl<T> DerefMut for PeerMap<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.values
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dense_and_sparse_ids_are_found_and_absent_ones_are_not() {
+        let ids = [7, 0, 2, 3, u32::MAX];
+        let map: PeerMap<u32> = ids.into_iter().map(|id| (NodeId(id), id)).collect();
+        assert_eq!(*map, [0, 2, 3, 7, u32::MAX]);
+        for id in (0..10).chain([u32::MAX]) {
+            assert_eq!(map.find(NodeId(id)), ids.contains(&id).then_some(&id));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A window's, table's or endpoint's hold on its name and its members.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::control::{Farewell, Member, News};
+use crate::meeting::Meeting;
+use crate::peer_map::PeerMap;
+use crate::wait::{Interest, Poller, Signal};
+use crate::{Deadline, Departure, Error, Node, NodeId, Peer, PeerLost, Result, Sleep, lock};
+
+const MAX_NAME: usize = 255;
+
+/// Tells its owner when members go, and tells the members when it is dropped.
+#[derive(Debug)]
+pub struct Presence {
+    /// The kind and the name, as messages show them: "table `solver`".
+    label: String,
+    seats: PeerMap<Seat>,
+    departures: Arc<Signal>,
+    poller: Poller,
+    node: Node,
+}
+
+#[derive(Debug)]
+struct Seat {
+    member: Arc<Member>,
+    /// Set when we have said farewell to this member.
+    withdrawn: Option<PeerLost>,
+}
+
+impl Presence {
+    /// Claims a name, and runs `set_up` while `peers` (by default every member) run theirs.
+    ///
+    /// It returns once all have finished. If one fails, the others are told why.
+    pub fn establish<T, E: From<Error> + Display>(
+        node: &Node,
+        (kind, name): (&str, &str),
+        peers: Option<&[Peer]>,
+        deadline: Option<Deadline>,
+        set_up: impl FnOnce(&mut Meeting<'_>) -> Result<T, E>,
+    ) -> Result<(Self, T), E> {
+        let mut presence = Self::claim(node, kind, name, peers)?;
+        let deadline = deadline.unwrap_or(node.settings().join_timeout.into());
+        let mut meeting = Meeting::new(&presence, deadline.started(Instant::now()));
+        match set_up(&mut meeting).and_then(|made| Ok(meeting.gather(&()).map(|_| made)?)) {
+            Ok(made) => Ok((presence, made)),
+            Err(error) => {
+                let deed = format!("could not open {}: {error}", presence.label);
+                presence.close(&Farewell::new(Departure::Left, deed, None));
+                Err(error)
+            }
+        }
+    }
+
+    fn claim(node: &Node, kind: &str, name: &str, peers: Option<&[Peer]>) -> Result<Self> {
+        if name.len() > MAX_NAME {
+            return Err(Error::Invalid(format!("a name has at most {MAX_NAME} bytes")));
+        }
+        let mesh = node.mesh();
+        let member = |&peer: &Peer| match mesh.member(peer.id())? {
+            member if member.peer() == peer => Ok(member),
+            _ => Err(Error::Invalid(format!("{peer} has rejoined; take it from `Node::peers`"))),
+        };
+        let members = match peers {
+            None => mesh.members(),
+            Some(peers) => {
+                peers.iter().filter(|&&p| p != node.as_peer()).map(member).collect::<Result<_>>()?
+            }
+        };
+        let seat = |member: Arc<Member>| (member.peer().id(), Seat { member, withdrawn: None });
+        let seats = members.into_iter().map(seat).collect();
+
+        let (departures, poller) = (mesh.subscribe(News::Departure)?, Poller::new()?);
+        poller.watch(&*departures, Interest::Read)?;
+        let label = format!("{kind} `{name}`");
+        if !lock(node.open_names()).insert(label.clone()) {
+            return Err(Error::NameInUse(label));
+        }
+        Ok(Self { label, seats, departures, poller, node: node.clone() })
+    }
+
+    /// The node that this is open on.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// The kind and the name, for messages.
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    /// Wakes at departures. The owner adds its links.
+    pub fn poller(&self) -> &Poller {
+        &self.poller
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Member> {
+        self.seats.iter().map(|seat| &*seat.member)
+    }
+
+    /// Whether a member may have gone since the last call. A plain load when none has.
+    #[inline]
+    pub fn changed(&self) -> bool {
+        self.departures.take()
+    }
+
+    /// Why a member is gone, if it is.
+    pub fn lost(&self, id: NodeId) -> Option<PeerLost> {
+        let seat = self.seats.find(id)?;
+        seat.withdrawn.clone().or_else(|| seat.member.gone_from(&self.label))
+    }
+
+    /// Gives up on a member whose link has broken, and says why it did.
+    #[cold]
+    pub fn explain(&mut self, id: NodeId, fault: &dyn Display) -> PeerLost {
+        // A link usually breaks because the member died or left, and that news is on its way.
+        const NEWS_TRAVELS: Duration = Duration::from_secs(1);
+        let news = || Ok(self.lost(id));
+        if let Ok(Some(lost)) =
+            self.node.mesh().wait(&mut NEWS_TRAVELS.into(), Sleep::UntilWoken, news)
+        {
+            return lost;
+        }
+        let (label, us) = (&self.label, self.node.as_peer());
+        let ours = format!("lost its link to node {id} for {label}: {fault}");
+        let theirs = format!("cannot be reached from {us} for {label}: {fault}");
+        self.withdraw(id, Departure::Suspected, ours, theirs)
+    }
+
+    /// Parts from one member. `ours` is what it reads that we did; `theirs` is said of it here.
+    pub(crate) fn withdraw(
+        &mut self,
+        id: NodeId,
+        departure: Departure,
+        ours: String,
+        theirs: String,
+    ) -> PeerLost {
+        let Seat { member, withdrawn } = self.seats.find_mut(id).expect("only members withdraw");
+        let withdraw = || {
+            member.close(&self.label, Farewell::new(departure, ours, None));
+            member.lost(Farewell::new(departure, theirs, None))
+        };
+        withdrawn.get_or_insert_with(withdraw).clone()
+    }
+
+    fn close(&mut self, farewell: &Farewell) {
+        for seat in std::mem::take(&mut self.seats).iter().filter(|seat| seat.withdrawn.is_none()) {
+            seat.member.close(&self.label, farewell.clone());
+        }
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        let failure = |member: &Member| self.lost(member.peer().id())?.first_failure().cloned();
+        let after = self.members().find_map(failure).or_else(|| self.node.mesh().first_failure());
+        self.close(&Farewell::on_drop(format!("closed {}", self.label), after));
+        lock(self.node.open_names()).remove(&self.label);
+    }
+}

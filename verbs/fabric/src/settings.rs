@@ -1,0 +1,107 @@
+//! The `FARSIDE_*` variables, and what a node makes of them.
+
+use std::env::{self, VarError};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+pub(crate) const RANK: &str = "FARSIDE_RANK";
+pub(crate) const SIZE: &str = "FARSIDE_SIZE";
+pub(crate) const ROOT: &str = "FARSIDE_ROOT";
+pub(crate) const KEY: &str = "FARSIDE_KEY";
+pub(crate) const LISTEN: &str = "FARSIDE_LISTEN";
+pub(crate) const TRANSPORT: &str = "FARSIDE_TRANSPORT";
+pub(crate) const PEER_TIMEOUT: &str = "FARSIDE_PEER_TIMEOUT";
+pub(crate) const JOIN_TIMEOUT: &str = "FARSIDE_JOIN_TIMEOUT";
+
+/// What a node keeps of its builder and environment once it runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    /// The allowed transports, best first. `None` allows all.
+    pub(crate) transports: Option<Vec<String>>,
+    pub(crate) peer_timeout: Duration,
+    pub(crate) join_timeout: Duration,
+}
+
+/// Reads one variable. An empty one counts as unset.
+pub(crate) fn variable<T>(
+    name: &'static str,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>> {
+    let (value, problem) = match env::var(name) {
+        Err(VarError::NotPresent) => return Ok(None),
+        Err(VarError::NotUnicode(_)) => ("...".to_owned(), "not UTF-8".to_owned()),
+        Ok(value) if value.trim().is_empty() => return Ok(None),
+        Ok(value) => match parse(value.trim()) {
+            Ok(parsed) => return Ok(Some(parsed)),
+            Err(problem) => (value, problem),
+        },
+    };
+    Err(Error::Setting { name, value, problem })
+}
+
+pub(crate) fn text(value: &str) -> Result<String, String> {
+    Ok(value.to_owned())
+}
+
+pub(crate) fn whole_number(value: &str) -> Result<u32, String> {
+    value.parse().map_err(|_| "expected a whole number".to_owned())
+}
+
+pub(crate) fn seconds(value: &str) -> Result<Duration, String> {
+    if value.eq_ignore_ascii_case("never") {
+        return Ok(Duration::MAX);
+    }
+    (value.parse().ok())
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "expected a number of seconds, such as 2.5, or `never`".to_owned())
+}
+
+pub(crate) fn names(value: &str) -> Result<Vec<String>, String> {
+    let names: Vec<_> = value.split(',').map(|name| name.trim().to_owned()).collect();
+    if names.iter().any(String::is_empty) {
+        return Err("expected names with commas between them, such as shm,tcp".to_owned());
+    }
+    Ok(names)
+}
+
+/// An IP address, with or without a port.
+pub(crate) fn interface(value: &str) -> Result<SocketAddr, String> {
+    (value.parse().or_else(|_| value.parse::<IpAddr>().map(|ip| (ip, 0).into())))
+        .map_err(|_| "expected an IP address, with or without a port".to_owned())
+}
+
+/// A host and port. Of several addresses every process picks the same one, IPv4 first.
+pub(crate) fn host_and_port(value: &str) -> Result<SocketAddr, String> {
+    let addresses = (value.trim().to_socket_addrs())
+        .map_err(|error| format!("expected host:port or [IPv6 address]:port ({error})"))?;
+    match addresses.min() {
+        None => Err("the host has no address".to_owned()),
+        Some(address) if address.port() == 0 => Err("nobody can dial port 0".to_owned()),
+        Some(address) => Ok(address),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_is_positive_seconds_or_never() {
+        assert_eq!(seconds("2.5"), Ok(Duration::from_millis(2500)));
+        assert_eq!(seconds("Never"), Ok(Duration::MAX));
+        for bad in ["0", "-1", "2,5", "10s", "nan", "1e99"] {
+            assert!(seconds(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn an_interface_needs_no_port_and_a_root_does() {
+        assert_eq!(interface("::1"), Ok("[::1]:0".parse().unwrap()));
+        assert_eq!(interface("127.0.0.1:7"), Ok("127.0.0.1:7".parse().unwrap()));
+        assert!(host_and_port("127.0.0.1").is_err());
+        assert!(host_and_port("127.0.0.1:0").is_err());
+    }
+}

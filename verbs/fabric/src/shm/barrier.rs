@@ -1,0 +1,50 @@
+//! A full fence whose cost falls on one side.
+//!
+//! A sender stores a frame and then loads the sleeper's flag; the sleeper stores its flag and then
+//! looks for frames. One of them must see the other's store, which takes a full fence on both
+//! sides. `membarrier` lets the sleeper run the sender's fence for it.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{Ordering, compiler_fence, fence};
+
+use nix::libc;
+
+static REGISTERED: LazyLock<bool> =
+    LazyLock::new(|| membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED));
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Registers this process. That takes milliseconds once it has a second thread, so call it early.
+pub(crate) fn prepare_process() -> bool {
+    *REGISTERED
+}
+
+/// The side that runs often.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LightBarrier {
+    /// Sandboxes may refuse `membarrier` to either process.
+    pub(super) both_registered: bool,
+}
+
+impl LightBarrier {
+    #[inline]
+    pub(super) fn pass(self) {
+        if self.both_registered {
+            compiler_fence(Ordering::SeqCst);
+        } else {
+            fence(Ordering::SeqCst);
+        }
+    }
+}
+
+/// The side that runs before a sleep or a fence. One call serves every link of the process.
+pub(crate) fn heavy_barrier() {
+    fence(Ordering::SeqCst);
+    if *REGISTERED {
+        // The kernel promises the same answer to a command every time.
+        membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+    }
+}

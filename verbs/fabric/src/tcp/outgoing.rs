@@ -1,0 +1,97 @@
+//! The sending half of a stream, which takes all of a message or none of it.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::pump::{Hired, Job, Pump};
+use crate::control::send_some;
+use crate::error::During;
+use crate::wait::Interest;
+use crate::{Result, lock};
+
+const ACTION: &str = "send over TCP";
+
+#[derive(Debug)]
+pub(super) struct Outgoing {
+    stream: Arc<Stream>,
+    _hired: Hired,
+}
+
+#[derive(Debug)]
+struct Stream {
+    socket: OwnedFd,
+    /// What a full socket did not take of the last message. The pump or the owner sends it.
+    rest: Mutex<Vec<u8>>,
+    /// Whether `rest` holds anything, so that the usual send takes no lock.
+    has_rest: AtomicBool,
+}
+
+impl Outgoing {
+    pub(super) fn new(socket: OwnedFd, pump: Arc<Pump>) -> Result<Self> {
+        let (rest, has_rest) = Default::default();
+        let stream = Arc::new(Stream { socket, rest, has_rest });
+        Ok(Self { _hired: pump.hire(stream.clone(), Interest::Write)?, stream })
+    }
+
+    pub(super) fn is_busy(&self) -> Result<bool> {
+        // Acquire pairs with the release in `send_rest`: the pump's last send came before ours.
+        Ok(self.stream.has_rest.load(Ordering::Acquire)
+            && self.stream.send_rest(&[]).during(ACTION)?)
+    }
+
+    /// Takes all of `message`. Only when not busy.
+    pub(super) fn send(&mut self, message: &[u8]) -> Result<()> {
+        let sent = send_some(&self.stream.socket, message).during(ACTION)?;
+        if sent < message.len() {
+            self.stream.send_rest(&message[sent..]).during(ACTION)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the peer's kernel has acknowledged every byte.
+    pub(super) fn is_drained(&self) -> Result<bool> {
+        nix::ioctl_read_bad!(unacknowledged, nix::libc::TIOCOUTQ, nix::libc::c_int);
+        if self.is_busy()? {
+            return Ok(false);
+        }
+        let mut bytes = 0;
+        // SAFETY: this request writes one `int`, and the descriptor is open.
+        unsafe { unacknowledged(self.stream.socket.as_raw_fd(), &raw mut bytes) }.during(ACTION)?;
+        Ok(bytes == 0)
+    }
+}
+
+impl Stream {
+    /// Adds `more` and sends what it can. True if some is left.
+    fn send_rest(&self, more: &[u8]) -> io::Result<bool> {
+        let mut rest = lock(&self.rest);
+        rest.extend(more);
+        // Also right after a short send: the pump may have had its event before `more` was here.
+        let sent = send_some(&self.socket, &rest)?;
+        rest.drain(..sent);
+        self.has_rest.store(!rest.is_empty(), Ordering::Release);
+        Ok(!rest.is_empty())
+    }
+}
+
+impl Job for Stream {
+    fn run(&self) -> bool {
+        // The owner meets the same error at its next send.
+        let _ = self.send_rest(&[]);
+        false
+    }
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl AsFd for Outgoing {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}

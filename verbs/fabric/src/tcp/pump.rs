@@ -1,0 +1,89 @@
+//! The thread that does for TCP what a NIC does for RDMA: it lands writes, and finishes sends,
+//! while the application computes.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Debug;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crate::error::During;
+use crate::wait::{Interest, Poller, Signal};
+use crate::{Result, lock};
+
+/// Work on one socket.
+pub(super) trait Job: AsFd + Debug + Send + Sync {
+    /// Does a bounded share. True if there may be more to do before the socket's next event.
+    fn run(&self) -> bool;
+}
+
+#[derive(Debug)]
+pub(crate) struct Pump {
+    shared: Arc<Shared>,
+    last_token: AtomicU64,
+    thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    poller: Poller,
+    stop: Signal,
+    jobs: Mutex<HashMap<u64, Arc<dyn Job>>>,
+}
+
+/// Keeps a job with the pump until it is dropped.
+#[derive(Debug)]
+pub(super) struct Hired {
+    pump: Arc<Pump>,
+    token: u64,
+}
+
+impl Pump {
+    pub(crate) fn start() -> Result<Self> {
+        let (poller, stop) = (Poller::new()?, Signal::new()?);
+        poller.watch(&stop, Interest::Read)?;
+        let shared = Arc::new(Shared { poller, stop, jobs: Mutex::default() });
+        let theirs = shared.clone();
+        let thread = (thread::Builder::new().name("farside-tcp".to_owned()))
+            .spawn(move || theirs.run())
+            .during("start the TCP thread")?;
+        Ok(Self { shared, last_token: AtomicU64::new(0), thread: Some(thread) })
+    }
+
+    pub(super) fn hire(self: Arc<Self>, job: Arc<dyn Job>, interest: Interest) -> Result<Hired> {
+        let token = self.last_token.fetch_add(1, Ordering::Relaxed) + 1;
+        lock(&self.shared.jobs).insert(token, job.clone());
+        let hired = Hired { pump: self, token };
+        hired.pump.shared.poller.watch_as(job.as_fd(), interest, token)?;
+        Ok(hired)
+    }
+}
+
+impl Shared {
+    fn run(&self) {
+        let mut ready = BTreeSet::new();
+        while !self.stop.take() {
+            let sleep = if ready.is_empty() { Duration::MAX } else { Duration::ZERO };
+            ready.extend(self.poller.next(sleep));
+            ready.retain(|token| {
+                let job = lock(&self.jobs).get(token).cloned();
+                job.is_some_and(|job| job.run())
+            });
+        }
+    }
+}
+
+impl Drop for Pump {
+    fn drop(&mut self) {
+        self.shared.stop.raise();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Drop for Hired {
+    fn drop(&mut self) {
+        lock(&self.pump.shared.jobs).remove(&self.token);
+    }
+}

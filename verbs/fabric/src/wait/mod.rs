@@ -1,0 +1,171 @@
+//! The one way to wait: spin, then yield, then sleep, serving the thread's other tables and
+//! endpoints all the while.
+
+mod deadline;
+mod poller;
+mod served;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+
+pub use deadline::Deadline;
+pub(crate) use poller::Signal;
+pub use poller::{Interest, Poller};
+pub use served::{Serve, Served};
+
+/// Polls between two looks at the clock. A reply over shared memory comes before the first.
+const POLLS_PER_LOOK: u32 = 128;
+/// How long an idle waiter keeps its core.
+const SPIN: Duration = Duration::from_micros(10);
+/// How long it stays runnable. Several times the cost of being woken, so that two processes that
+/// answer each other do not settle into sleeping by turns.
+const YIELD: Duration = Duration::from_micros(500);
+
+/// How long an armed window, table or endpoint may be left alone if its descriptor stays quiet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[must_use = "sleeping for longer may miss work"]
+pub enum Sleep {
+    /// Some work does not wake the descriptor, so look again after this long.
+    AtMost(Duration),
+    /// The descriptor turns readable when there is anything to do.
+    UntilWoken,
+}
+
+impl Sleep {
+    /// For steps of setting up and closing, which are too rare to deserve a descriptor.
+    #[doc(hidden)]
+    pub const NAP: Self = Self::AtMost(Duration::from_millis(1));
+}
+
+/// Something whose owner can sleep until it has work.
+pub trait Sleeper {
+    /// Whether work can come sooner than a yield returns.
+    fn spins(&self) -> bool {
+        true
+    }
+
+    /// From now on, whatever the next poll does not find makes the descriptor readable.
+    fn arm(&mut self) -> Sleep;
+
+    /// Spares the peers the cost of waking us.
+    fn disarm(&mut self);
+
+    /// What to sleep on.
+    fn descriptor(&self) -> BorrowedFd<'_>;
+}
+
+/// What one poll came to.
+#[derive(Debug)]
+pub enum Step<T> {
+    /// The wait is over.
+    Done(T),
+    /// Something moved, so more may follow.
+    Worked,
+    /// Nothing moved.
+    Idle,
+}
+
+/// Calls `poll` until it is done, or gives `None` once the deadline has passed.
+#[inline]
+pub fn wait<S: Sleeper, T>(
+    own: &mut S,
+    deadline: &mut Deadline,
+    mut poll: impl FnMut(&mut S) -> Step<T>,
+) -> Option<T> {
+    let mut pace = Pace { phase: Phase::Spinning, idle_since: None, worked: false };
+    let mut polls = if own.spins() { POLLS_PER_LOOK } else { 1 };
+    let outcome = loop {
+        match poll(own) {
+            Step::Done(value) => break Some(value),
+            Step::Worked => pace.worked = true,
+            Step::Idle => {}
+        }
+        polls -= 1;
+        if polls == 0 {
+            if !pace.rest(own, deadline) {
+                break None;
+            }
+            polls = if pace.phase == Phase::Spinning { POLLS_PER_LOOK } else { 1 };
+        }
+    };
+    if matches!(pace.phase, Phase::Armed(_)) {
+        disarm(own);
+    }
+    outcome
+}
+
+struct Pace {
+    phase: Phase,
+    idle_since: Option<Instant>,
+    worked: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Spinning,
+    Yielding,
+    /// Everything is armed, and one more poll must find nothing before the thread sleeps.
+    Armed(Sleep),
+}
+
+impl Pace {
+    /// Decides what to do between polls, and does it. False when the deadline has passed.
+    #[inline(never)]
+    fn rest(&mut self, own: &mut dyn Sleeper, deadline: &mut Deadline) -> bool {
+        served::for_each_other(|other| self.worked |= other.serve());
+        let now = Instant::now();
+        let remaining = deadline.remaining(now);
+        if remaining.is_zero() {
+            return false;
+        }
+        if std::mem::take(&mut self.worked) {
+            self.idle_since = None;
+        }
+        let idle = now - *self.idle_since.get_or_insert(now);
+
+        self.phase = match self.phase {
+            Phase::Armed(allowed) => {
+                if idle >= YIELD && sleep(own, allowed, remaining) {
+                    self.idle_since = None;
+                }
+                disarm(own);
+                Phase::Yielding
+            }
+            _ if idle < SPIN && own.spins() => Phase::Spinning,
+            _ if idle < YIELD => {
+                thread::yield_now();
+                Phase::Yielding
+            }
+            _ => {
+                let mut allowed = own.arm();
+                served::for_each_other(|other| allowed = allowed.min(other.arm()));
+                Phase::Armed(allowed)
+            }
+        };
+        true
+    }
+}
+
+/// True if a descriptor ended the sleep.
+fn sleep(own: &dyn Sleeper, allowed: Sleep, remaining: Duration) -> bool {
+    const LONGEST: Duration = Duration::from_secs(3600);
+    let timeout = remaining.min(match allowed {
+        Sleep::AtMost(nap) => nap,
+        Sleep::UntilWoken => LONGEST,
+    });
+    let mut others = Vec::new();
+    served::for_each_other(|other| others.push(other.poller().clone()));
+    let mut descriptors: Vec<_> = (others.iter().map(AsFd::as_fd).chain([own.descriptor()]))
+        .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+        .collect();
+    ppoll(&mut descriptors, Some(timeout.into()), None).is_ok_and(|ready| ready > 0)
+}
+
+#[cold]
+fn disarm(own: &mut dyn Sleeper) {
+    own.disarm();
+    served::for_each_other(|other| other.disarm());
+}

@@ -1,0 +1,126 @@
+//! Descriptors to sleep on.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use crate::Result;
+use crate::error::During;
+
+/// Many descriptors as one, which turns readable when something new happens to any of them.
+///
+/// It is edge-triggered: [`clear`](Self::clear) it, look for work, and only then sleep.
+#[derive(Clone, Debug)]
+pub struct Poller(Arc<Epoll>);
+
+/// What a [`Poller`] wakes for.
+#[derive(Clone, Copy, Debug)]
+pub enum Interest {
+    /// Something arrived.
+    Read,
+    /// A full socket has room again.
+    Write,
+    /// Either.
+    Both,
+}
+
+impl Poller {
+    /// Makes one that watches nothing.
+    pub fn new() -> Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).during("create an epoll set")?;
+        Ok(Self(Arc::new(epoll)))
+    }
+
+    /// Watches `descriptor` until it is closed.
+    pub fn watch(&self, descriptor: impl AsFd, interest: Interest) -> Result<()> {
+        self.watch_as(descriptor, interest, 0)
+    }
+
+    /// Watches `descriptor`, for which [`next`](Self::next) will report `token`.
+    pub(crate) fn watch_as(
+        &self,
+        descriptor: impl AsFd,
+        interest: Interest,
+        token: u64,
+    ) -> Result<()> {
+        let flags = match interest {
+            Interest::Read => EpollFlags::EPOLLIN,
+            Interest::Write => EpollFlags::EPOLLOUT,
+            Interest::Both => EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT,
+        };
+        let event = EpollEvent::new(flags | EpollFlags::EPOLLET, token);
+        self.0.add(descriptor, event).during("watch a descriptor")
+    }
+
+    pub(crate) fn unwatch(&self, descriptor: impl AsFd) {
+        // Fails only for a descriptor that is not watched.
+        let _ = self.0.delete(descriptor);
+    }
+
+    /// Forgets what has happened so far.
+    pub fn clear(&self) {
+        while self.next(Duration::ZERO).len() == BATCH {}
+    }
+
+    /// Waits up to `timeout`, and gives the tokens of descriptors that something happened to.
+    pub(crate) fn next(&self, timeout: Duration) -> impl ExactSizeIterator<Item = u64> + use<> {
+        let mut events = [EpollEvent::empty(); BATCH];
+        let milliseconds = timeout.as_nanos().div_ceil(1_000_000);
+        let timeout = EpollTimeout::try_from(milliseconds).unwrap_or(EpollTimeout::MAX);
+        // The only error left is an interruption, which is a wake-up like any other.
+        let count = self.0.wait(&mut events, timeout).unwrap_or(0);
+        events.into_iter().take(count).map(|event| event.data())
+    }
+}
+
+const BATCH: usize = 32;
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.0.as_fd()
+    }
+}
+
+/// News from another thread: a flag for one that polls, and a descriptor for one that sleeps.
+#[derive(Debug)]
+pub(crate) struct Signal {
+    raised: AtomicBool,
+    event: EventFd,
+}
+
+impl Signal {
+    pub(crate) fn new() -> Result<Self> {
+        let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
+        let event = EventFd::from_flags(flags).during("create an eventfd")?;
+        Ok(Self { raised: AtomicBool::new(false), event })
+    }
+
+    pub(crate) fn raise(&self) {
+        // Release pairs with the acquire in `take`: whoever sees the flag sees the news.
+        self.raised.store(true, Ordering::Release);
+        // Fails only when the count is about to pass 2^64.
+        let _ = self.event.write(1);
+    }
+
+    /// Whether it was raised since the last call. A plain load when it was not.
+    #[inline]
+    pub(crate) fn take(&self) -> bool {
+        self.raised.load(Ordering::Relaxed) && self.raised.swap(false, Ordering::Acquire)
+    }
+
+    /// Makes the descriptor unreadable, for a sleeper that does not go through a [`Poller`].
+    pub(crate) fn quiet(&self) {
+        // Fails only when it is quiet already.
+        let _ = self.event.read();
+    }
+}
+
+impl AsFd for Signal {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}

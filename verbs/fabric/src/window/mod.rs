@@ -1,0 +1,324 @@
+//! Memory that peers write into.
+
+mod builder;
+mod pane;
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+pub use builder::WindowBuilder;
+pub(crate) use pane::Pane;
+
+use crate::node::worst;
+use crate::peer_map::PeerMap;
+use crate::presence::Presence;
+use crate::wait::{Sleeper, Step, wait};
+use crate::{
+    Attempt, Deadline, Departure, Driver, Error, Node, NodeId, Peer, PeerLost, Result, Sleep,
+};
+
+/// How long a window that is being dropped waits for its writes to land.
+const LINGER: Duration = Duration::from_secs(10);
+
+/// Memory that peers write into: here, one inbox of 8-byte words for each peer, zero at first.
+///
+/// - A write takes its words when it is called, or answers busy. The peer need not call anything
+///   for it to land.
+/// - Writes from one node become visible in order: once an `Acquire` load has seen a word of one,
+///   all earlier ones are visible. Within a write, only each word is whole.
+/// - A peer that is lost is fenced, and its inbox stays readable.
+///
+/// Dropping a window flushes it.
+pub struct Window {
+    /// Before `seats`, so that peers hear that we left before they see their links close.
+    presence: Presence,
+    seats: PeerMap<Seat>,
+    words: usize,
+    anyone_lost: bool,
+}
+
+struct Seat {
+    peer: Peer,
+    driver: Driver,
+    pane: Box<dyn Pane>,
+    /// Once this is set the pane is fenced.
+    lost: Option<PeerLost>,
+    /// The application has fenced the peer, so its loss fails no more waits.
+    given_up: bool,
+}
+
+impl Window {
+    /// The most words in an inbox: 1 GiB.
+    pub const MAX_WORDS: usize = 1 << 27;
+
+    /// Opens a window of `words` words with every member, each of which must make the same call.
+    pub fn create(node: &Node, name: &str, words: usize) -> Result<Self> {
+        Self::builder(name, words).create(node)
+    }
+
+    /// As [`create`](Self::create), with a choice of peers and deadline.
+    pub fn builder(name: &str, words: usize) -> WindowBuilder {
+        WindowBuilder::new(name, words)
+    }
+
+    /// The peers that the window was opened with, by id.
+    pub fn peers(&self) -> impl ExactSizeIterator<Item = Peer> {
+        self.seats.iter().map(|seat| seat.peer)
+    }
+
+    /// How writes reach a peer.
+    pub fn driver(&self, peer: NodeId) -> Result<Driver> {
+        Ok(self.seats[self.position(peer)?].driver)
+    }
+
+    /// The words that `peer` writes.
+    #[inline]
+    pub fn inbox(&self, peer: NodeId) -> Result<&[AtomicU64]> {
+        Ok(self.inbox_at(self.position(peer)?))
+    }
+
+    /// Writes `words` into our inbox at `peer`, starting at word `at`.
+    pub fn write(&mut self, peer: NodeId, at: usize, words: &[u64]) -> Result<Attempt> {
+        if at.checked_add(words.len()).is_none_or(|end| end > self.words) {
+            return Err(Error::OutOfBounds { at, words: words.len(), window: self.words });
+        }
+        let position = self.position(peer)?;
+        self.refresh();
+        Ok(self.batch(position, |batch| batch.write(at, words))?)
+    }
+
+    /// Waits until all that was written to `peer` has landed.
+    pub fn flush(&mut self, peer: NodeId, deadline: impl Into<Deadline>) -> Result<()> {
+        let position = self.position(peer)?;
+        let flushed = wait(self, &mut deadline.into(), |window| {
+            window.refresh();
+            match window.poll_flush(position) {
+                Ok(false) => Step::Idle,
+                outcome => Step::Done(outcome),
+            }
+        });
+        flushed.ok_or_else(|| Error::timed_out(format!("writes to node {peer} to land")))??;
+        Ok(())
+    }
+
+    /// Gives up on `peer`, live or lost: its inbox stops changing, its flush fails, and it no
+    /// longer ends [`wait_until`](Self::wait_until).
+    pub fn fence(&mut self, peer: NodeId) -> Result<()> {
+        let position = self.position(peer)?;
+        let (label, us) = (self.presence.label(), self.presence.node().as_peer());
+        let (ours, theirs) =
+            (format!("fenced {us} from {label}"), format!("is fenced from {label}"));
+        let lost = self.presence.withdraw(peer, Departure::Removed, ours, theirs);
+        self.lose(position, lost);
+        self.seats[position].given_up = true;
+        Ok(())
+    }
+
+    /// Waits until `done` answers true. It is asked again when a write lands or a busy peer has
+    /// room, and often besides.
+    ///
+    /// While it answers false, the wait fails if a peer has failed or every peer is gone.
+    pub fn wait_until(
+        &mut self,
+        deadline: impl Into<Deadline>,
+        mut done: impl FnMut(&mut Self) -> bool,
+    ) -> Result<()> {
+        let outcome = wait(self, &mut deadline.into(), |window| {
+            window.refresh();
+            // Before `done`, which then sees all that the lost peer wrote.
+            let obstacle = window.obstacle();
+            if done(window) {
+                return Step::Done(Ok(()));
+            }
+            match obstacle {
+                Some(lost) => Step::Done(Err(lost.into())),
+                // A write in `done` has found a link broken.
+                None if window.obstacle().is_some() => Step::Worked,
+                None => Step::Idle,
+            }
+        });
+        outcome.unwrap_or_else(|| Err(Error::timed_out(format!("a write to {}", self.label()))))
+    }
+
+    /// For an event loop: after this, look at the inboxes once more, then wait for the window's
+    /// [descriptor](AsFd) to turn readable.
+    pub fn arm(&mut self) -> Sleep {
+        self.presence.poller().clear();
+        self.refresh();
+        let mut longest = Sleep::UntilWoken;
+        for position in 0..self.seats.len() {
+            if let Ok(sleep) = self.with_pane(position, |pane| pane.arm()) {
+                longest = longest.min(sleep);
+            }
+        }
+        if self.seats.iter().any(|seat| seat.driver == Driver::Shm) {
+            crate::shm::heavy_barrier();
+        }
+        longest
+    }
+
+    #[inline]
+    fn with_pane<T>(
+        &mut self,
+        position: usize,
+        action: impl FnOnce(&mut dyn Pane) -> Result<T>,
+    ) -> Result<T, PeerLost> {
+        let seat = &mut self.seats[position];
+        if let Some(lost) = &seat.lost {
+            return Err(lost.clone());
+        }
+        action(&mut *seat.pane).map_err(|fault| self.broken(position, &fault))
+    }
+
+    #[cold]
+    fn broken(&mut self, position: usize, fault: &Error) -> PeerLost {
+        let lost = self.presence.explain(self.seats[position].peer.id(), fault);
+        self.lose(position, lost.clone());
+        lost
+    }
+
+    fn lose(&mut self, position: usize, lost: PeerLost) {
+        let seat = &mut self.seats[position];
+        if seat.lost.is_none() {
+            seat.pane.fence();
+            seat.lost = Some(lost);
+            self.anyone_lost = true;
+        }
+    }
+
+    #[cold]
+    fn note_departures(&mut self) {
+        for position in 0..self.seats.len() {
+            if let Some(lost) = self.presence.lost(self.seats[position].peer.id()) {
+                self.lose(position, lost);
+            }
+        }
+    }
+}
+
+/// For `farside-sst`, which knows peers by their position in [`Window::peers`].
+#[doc(hidden)]
+impl Window {
+    #[inline]
+    pub fn position(&self, peer: NodeId) -> Result<usize> {
+        self.seats.position(peer).ok_or(Error::UnknownNode(peer))
+    }
+
+    #[inline]
+    pub fn inbox_at(&self, position: usize) -> &[AtomicU64] {
+        self.seats[position].pane.inbox()
+    }
+
+    /// Makes several writes to one peer for the cost of one system call or doorbell.
+    #[inline]
+    pub fn batch<T>(
+        &mut self,
+        position: usize,
+        writes: impl FnOnce(&mut Batch<'_>) -> Result<T>,
+    ) -> Result<T, PeerLost> {
+        self.with_pane(position, |pane| {
+            let outcome = writes(&mut Batch(pane))?;
+            pane.commit().map(|()| outcome)
+        })
+    }
+
+    pub fn poll_flush(&mut self, position: usize) -> Result<bool, PeerLost> {
+        self.with_pane(position, |pane| pane.poll_flush())
+    }
+
+    /// Fences the peers that the node has seen go.
+    #[inline]
+    pub fn refresh(&mut self) {
+        if self.presence.changed() {
+            self.note_departures();
+        }
+    }
+
+    #[inline]
+    pub fn anyone_lost(&self) -> bool {
+        self.anyone_lost
+    }
+
+    pub fn lost(&self, position: usize) -> Option<&PeerLost> {
+        self.seats[position].lost.as_ref()
+    }
+
+    /// A loss that ends every wait: a failure, or any once no peer is left.
+    #[inline]
+    pub fn obstacle(&self) -> Option<PeerLost> {
+        if !self.anyone_lost {
+            return None;
+        }
+        let all_lost = self.seats.iter().all(|seat| seat.lost.is_some());
+        let ends_waits = |seat: &Seat| {
+            let lost = seat.lost.as_ref()?;
+            (all_lost || lost.departure().is_failure() && !seat.given_up).then(|| lost.clone())
+        };
+        worst(self.seats.iter().filter_map(ends_waits))
+    }
+
+    pub fn label(&self) -> &str {
+        self.presence.label()
+    }
+
+    pub fn poller(&self) -> &crate::wait::Poller {
+        self.presence.poller()
+    }
+}
+
+/// Writes that go out together.
+pub struct Batch<'a>(&'a mut dyn Pane);
+
+impl Batch<'_> {
+    /// As [`Window::write`], for a write that is known to be in bounds.
+    #[inline]
+    pub fn write(&mut self, at: usize, words: &[u64]) -> Result<Attempt> {
+        if words.is_empty() { Ok(Attempt::Taken) } else { self.0.push(at, words) }
+    }
+}
+
+impl Sleeper for Window {
+    fn arm(&mut self) -> Sleep {
+        self.arm()
+    }
+
+    fn disarm(&mut self) {
+        self.seats.iter_mut().filter(|seat| seat.lost.is_none()).for_each(|s| s.pane.disarm());
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.as_fd()
+    }
+}
+
+impl AsFd for Window {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.presence.poller().as_fd()
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        wait(self, &mut LINGER.into(), |window| {
+            window.refresh();
+            let landing =
+                (0..window.seats.len()).filter(|&n| window.poll_flush(n).is_ok_and(|f| !f));
+            if landing.count() == 0 { Step::Done(()) } else { Step::Idle }
+        });
+    }
+}
+
+impl fmt::Debug for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Window").field("label", &self.label()).field("words", &self.words))
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,49 @@
+//! What a driver provides for a window.
+
+use std::sync::atomic::AtomicU64;
+
+use crate::link::Opening;
+use crate::wait::Poller;
+use crate::{Attempt, Driver, Node, Peer, Result, Sleep};
+
+/// One peer's share of a window. Nothing blocks. An error means that the link is broken.
+pub(crate) trait Pane: Send {
+    /// The words that the peer writes, exactly as many as the window has.
+    fn inbox(&self) -> &[AtomicU64];
+
+    /// Copies a write, which is in bounds and not empty. It may wait for `commit` to go out.
+    fn push(&mut self, at: usize, words: &[u64]) -> Result<Attempt>;
+
+    /// Sends what was pushed, and wakes the peer if it sleeps.
+    fn commit(&mut self) -> Result<()>;
+
+    /// True once all that was committed has landed.
+    ///
+    /// On a new pane this is the test of whether the link works, so it must reach the peer.
+    fn poll_flush(&mut self) -> Result<bool>;
+
+    /// Stops the inbox from changing, and makes the peer's flush fail. Only `inbox` follows.
+    fn fence(&mut self);
+
+    /// Adds the descriptors that `arm` speaks of.
+    fn register(&self, poller: &Poller) -> Result<()>;
+
+    /// From now on the poller wakes when a write lands, a flush ends or a busy pane has room.
+    fn arm(&mut self) -> Result<Sleep>;
+
+    /// Spares the peer the cost of waking us.
+    fn disarm(&mut self);
+}
+
+pub(super) fn open(
+    driver: Driver,
+    node: &Node,
+    peer: Peer,
+    words: usize,
+) -> Result<Box<dyn Opening<Box<dyn Pane>>>> {
+    match driver {
+        Driver::Shm => crate::shm::open_pane(node, peer, words),
+        Driver::Rdma => Err(crate::Error::Link("this build has no RDMA driver".to_owned())),
+        Driver::Tcp => crate::tcp::open_pane(node, peer, words),
+    }
+}
