@@ -29,6 +29,9 @@ impl RemoteAccess {
 ///
 /// A device promises no order among the bytes of one write. To publish a message, follow it with a
 /// second write of one word, or with an immediate. Dropping the region revokes all access.
+///
+/// Adapters are known to place each aligned word whole, though verbs do not promise it. Soft-RoCE
+/// does so only if the kernel's `memcpy` does, which it may not under emulation.
 #[derive(Debug)]
 #[doc(alias = "ibv_mr")]
 pub struct ExposedRegion {

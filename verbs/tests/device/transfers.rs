@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::Ordering;
+use std::thread;
 
 use farside_verbs::{Operation, RemoteAccess, Request, Token};
 
@@ -141,4 +142,30 @@ unsafe impl GlobalAlloc for Counting {
         // SAFETY: the caller's promises are the same.
         unsafe { System.dealloc(pointer, layout) }
     }
+}
+
+/// Verbs do not promise this, so it is checked on each device that the tests meet.
+#[test]
+#[ignore = "needs an RDMA device"]
+fn an_aligned_word_is_never_seen_half_written() {
+    const WORDS: usize = 100;
+    let (mut a, b) = pair();
+    let region = b.domain.expose(WORDS * 8, RemoteAccess::WRITE).unwrap();
+    let remote = region.remote();
+    let writer = thread::spawn(move || {
+        let mut buffer = a.buffer(&[0; WORDS * 8]);
+        for round in 0..2000 {
+            buffer.set_len([1, 3, WORDS][round % 3] * 8);
+            buffer.fill(round as u8);
+            a.queue_pair.post(Request::write(buffer, remote)).unwrap();
+            buffer = a.success().into_buffer().unwrap();
+        }
+    });
+    while !writer.is_finished() {
+        for _ in 0..1000 {
+            let bytes = region.words()[0].load(Ordering::Relaxed).to_ne_bytes();
+            assert_eq!(bytes, [bytes[0]; 8]);
+        }
+    }
+    writer.join().unwrap();
 }

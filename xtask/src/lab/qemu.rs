@@ -44,14 +44,16 @@ impl Qemu {
     ) -> Result<Self> {
         let processor = Processor::of_host()?;
         let program = format!("qemu-system-{}", processor.name());
-        let (machine, serial_port) = match processor {
-            Processor::X86_64 => ("q35", "ttyS0"),
-            Processor::Aarch64 => ("virt,gic-version=max", "ttyAMA0"),
+        let (machine, cpu, serial_port) = match processor {
+            // With these features the kernel copies by `rep movsb`, which QEMU emulates a byte at a
+            // time. Soft-RoCE would then tear the aligned words that an adapter writes whole.
+            Processor::X86_64 => ("q35", "max,erms=off,fsrm=off", "ttyS0"),
+            Processor::Aarch64 => ("virt,gic-version=max", "max", "ttyAMA0"),
         };
 
         let mut qemu = Command::new(&program);
         qemu.args(["-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio"]);
-        qemu.args(["-machine", machine, "-cpu", "max", "-smp", CORES, "-m", MEMORY]);
+        qemu.args(["-machine", machine, "-cpu", cpu, "-smp", CORES, "-m", MEMORY]);
         // QEMU takes the first accelerator that works.
         if may_have_kvm(processor) {
             qemu.args(["-accel", "kvm"]);
