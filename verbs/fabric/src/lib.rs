@@ -35,6 +35,7 @@ mod node;
 mod peer;
 mod peer_map;
 mod presence;
+mod rdma;
 mod settings;
 mod shm;
 mod tcp;
@@ -58,6 +59,7 @@ pub mod internal {
     pub use crate::node::{name_nodes, worst};
     pub use crate::peer_map::PeerMap;
     pub use crate::presence::Presence;
+    pub use crate::rdma::Channel as RdmaChannel;
     pub use crate::shm::Channel as ShmChannel;
     pub use crate::tcp::Channel as TcpChannel;
     pub use crate::testing::{local_job, run_job};

@@ -4,6 +4,8 @@ use std::env::{self, VarError};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use farside_verbs::DeviceOptions;
+
 use crate::{Error, Result};
 
 pub(crate) const RANK: &str = "FARSIDE_RANK";
@@ -14,6 +16,9 @@ pub(crate) const LISTEN: &str = "FARSIDE_LISTEN";
 pub(crate) const TRANSPORT: &str = "FARSIDE_TRANSPORT";
 pub(crate) const PEER_TIMEOUT: &str = "FARSIDE_PEER_TIMEOUT";
 pub(crate) const JOIN_TIMEOUT: &str = "FARSIDE_JOIN_TIMEOUT";
+const RDMA_DEVICE: &str = "FARSIDE_RDMA_DEVICE";
+const RDMA_PORT: &str = "FARSIDE_RDMA_PORT";
+const RDMA_GID: &str = "FARSIDE_RDMA_GID";
 
 /// What a node keeps of its builder and environment once it runs.
 #[derive(Clone, Debug)]
@@ -22,6 +27,23 @@ pub(crate) struct Settings {
     pub(crate) transports: Option<Vec<String>>,
     pub(crate) peer_timeout: Duration,
     pub(crate) join_timeout: Duration,
+    pub(crate) rdma: DeviceOptions,
+}
+
+/// The device's name, the port's number and the GID's index. What is unset is chosen.
+pub(crate) fn rdma_options() -> Result<DeviceOptions> {
+    let byte = |value: &str| value.parse().map_err(|_| "expected a number up to 255".to_owned());
+    let mut options = DeviceOptions::default();
+    if let Some(name) = variable(RDMA_DEVICE, text)? {
+        options = options.name(name);
+    }
+    if let Some(number) = variable(RDMA_PORT, byte)? {
+        options = options.port(number);
+    }
+    if let Some(index) = variable(RDMA_GID, byte)? {
+        options = options.gid_index(index);
+    }
+    Ok(options)
 }
 
 /// Reads one variable. An empty one counts as unset.

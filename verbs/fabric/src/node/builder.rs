@@ -16,6 +16,9 @@ use crate::{Error, NodeId, Result};
 
 /// Settings for a [`Node`]. One that is not set here comes from its environment variable.
 ///
+/// The rdma driver chooses its device, port and GID, unless `FARSIDE_RDMA_DEVICE` (a name),
+/// `FARSIDE_RDMA_PORT` (from 1) or `FARSIDE_RDMA_GID` (an index) does.
+///
 /// Each way of starting returns once this node is connected to all of the others.
 #[derive(Clone, Default)]
 #[must_use]
@@ -143,6 +146,7 @@ impl NodeBuilder {
             has_key: secret.is_some(),
             open_names: Mutex::default(),
             pump: Mutex::default(),
+            rdma_adapter: Default::default(),
             copies: Mutex::default(),
         })))
     }
@@ -165,6 +169,7 @@ impl NodeBuilder {
             transports: or_variable(self.transports.clone(), settings::TRANSPORT, settings::names)?,
             peer_timeout: timeout(self.peer_timeout, settings::PEER_TIMEOUT, 10)?,
             join_timeout: timeout(self.join_timeout, settings::JOIN_TIMEOUT, 60)?,
+            rdma: settings::rdma_options()?,
         })
     }
 }

@@ -16,6 +16,7 @@ pub use builder::NodeBuilder;
 
 use self::copies::Copies;
 use crate::control::{DialError, Member, Mesh, Rendezvous, Service};
+use crate::rdma::Adapter;
 use crate::settings::Settings;
 use crate::tcp::Pump;
 use crate::{Deadline, Error, NodeId, Peer, PeerLost, Result, Sleep, lock};
@@ -34,6 +35,7 @@ struct Shared {
     has_key: bool,
     open_names: Mutex<BTreeSet<String>>,
     pump: Mutex<Option<Arc<Pump>>>,
+    rdma_adapter: Adapter,
     /// After `service`, so that the copies hear us leave before we wait for them.
     copies: Mutex<Copies>,
 }
@@ -245,6 +247,10 @@ impl Node {
 
     pub(crate) fn open_names(&self) -> &Mutex<BTreeSet<String>> {
         &self.0.open_names
+    }
+
+    pub(crate) fn rdma_adapter(&self) -> &Adapter {
+        &self.0.rdma_adapter
     }
 
     /// The thread behind the tcp driver, started on first use.

@@ -43,7 +43,7 @@ pub(super) fn open(
 ) -> Result<Box<dyn Opening<Box<dyn Pane>>>> {
     match driver {
         Driver::Shm => crate::shm::open_pane(node, peer, words),
-        Driver::Rdma => Err(crate::Error::Link("this build has no RDMA driver".to_owned())),
+        Driver::Rdma => crate::rdma::open_pane(node, peer, words),
         Driver::Tcp => crate::tcp::open_pane(node, peer, words),
     }
 }

@@ -1,0 +1,315 @@
+//! A connected queue pair to one peer, with the memory that its requests need.
+
+use std::fmt::Display;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use farside_verbs::{
+    Buffer, CompletionQueue, ExposedRegion, Operation, ProtectionDomain, QueuePair,
+    QueuePairAddress, Reliable, RemoteAccess, RemoteRegion, Request, Token, Unconnected,
+};
+
+use super::broken;
+use crate::link::Opening;
+use crate::{Node, Result};
+
+const ACK_TIMEOUT: Duration = Duration::from_millis(67);
+const RETRIES: u8 = 6;
+/// How long a packet may go on being sent. A device may take four times the timeout for each try.
+pub(super) const RETRY_BUDGET: Duration = ACK_TIMEOUT.saturating_mul(4 * (RETRIES as u32 + 1));
+
+const SEND_DEPTH: usize = 128;
+/// The most requests that may be asked room for at once. `farside-verbs` has one reported every
+/// half queue, so a link without that much room has a completion coming.
+pub(super) const MOST_REQUESTS: usize = SEND_DEPTH / 2;
+/// One in this many requests with a staging buffer is signaled. So a link that has this many more
+/// buffers than it is asked for either has enough free, or a completion coming.
+pub(super) const SPARE_BUFFERS: usize = 8;
+
+/// The sizes of a link, which are the same at both ends.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shape {
+    /// The bytes that the peer may write.
+    pub(super) exposed_len: usize,
+    /// The capacity of each staging or receive buffer.
+    pub(super) buffer_len: usize,
+    pub(super) staging_buffers: usize,
+    /// They are posted before the link connects.
+    pub(super) receive_buffers: usize,
+}
+
+/// A place in the order of a link's requests: the number that were posted before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Mark(u64);
+
+impl Mark {
+    /// Confirmed from the start.
+    pub(super) const START: Self = Self(0);
+    /// Confirmed only once something has reached the peer.
+    pub(super) const FIRST_CONTACT: Self = Self(1);
+}
+
+/// A send or a notice from the peer.
+#[derive(Debug)]
+pub(super) struct Received {
+    pub(super) immediate: Option<u32>,
+    pub(super) buffer: Option<Buffer>,
+}
+
+/// Writes, sends and receives that copy their bytes when called. Dropping it cuts the peer off.
+#[derive(Debug)]
+pub(super) struct Link {
+    queue_pair: QueuePair,
+    completions: CompletionQueue,
+    remote: RemoteRegion,
+    /// The staging buffers that no request has.
+    staging: Vec<Buffer>,
+    buffer_len: usize,
+    /// Where the parts of a send are joined, if it is small enough to go inline.
+    joined: Vec<u8>,
+    posted: Mark,
+    /// Just after the last signaled request.
+    signaled: Mark,
+    unsignaled_buffers: usize,
+    /// The first thing that went wrong, which explains all that follow.
+    fault: Option<String>,
+}
+
+impl Link {
+    /// Whether `len` bytes can be written or sent now, with room left for `extra` empty requests.
+    #[inline]
+    pub(super) fn has_room(&self, len: usize, extra: usize) -> bool {
+        let buffers = if self.fits_inline(len) { 0 } else { len.div_ceil(self.buffer_len) };
+        self.staging.len() >= buffers && self.queue_pair.send_room() >= buffers.max(1) + extra
+    }
+
+    /// Writes `bytes` at `offset` of the peer's exposed memory. There must be room.
+    #[inline]
+    pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        if self.fits_inline(bytes.len()) {
+            return self.post(Request::write(bytes, self.remote_from(offset)?), Signal::No);
+        }
+        for (piece, offset) in
+            bytes.chunks(self.buffer_len).zip((offset..).step_by(self.buffer_len))
+        {
+            let (buffer, signal) = self.stage(&[piece]);
+            self.post(Request::write(buffer, self.remote_from(offset)?), signal)?;
+        }
+        Ok(())
+    }
+
+    /// Sends `parts`, which are `len` bytes and fit one buffer. There must be room.
+    #[inline]
+    pub(super) fn send(&mut self, parts: &[&[u8]], len: usize, immediate: u32) -> Result<()> {
+        if !self.fits_inline(len) {
+            let (buffer, signal) = self.stage(parts);
+            return self.post(Request::send_with_immediate(buffer, immediate), signal);
+        }
+        let mut joined = std::mem::take(&mut self.joined);
+        joined.clear();
+        parts.iter().for_each(|part| joined.extend_from_slice(part));
+        let posted = self.post(Request::send_with_immediate(&joined[..], immediate), Signal::No);
+        self.joined = joined;
+        posted
+    }
+
+    /// Raises a completion at the peer once all earlier writes have landed. There must be room,
+    /// and the peer must have called `expect_notice`.
+    pub(super) fn notify(&mut self) -> Result<()> {
+        self.post(Request::write_with_immediate(&[], self.remote, 0), Signal::No)
+    }
+
+    pub(super) fn expect_notice(&mut self) -> Result<()> {
+        self.queue_pair.receive_immediate(Token::default()).map_err(broken)
+    }
+
+    /// Posts a receive buffer again. A failure waits for `poll`, behind what has already arrived.
+    #[inline]
+    pub(super) fn recycle(&mut self, buffer: Buffer) {
+        if let Err(refused) = self.queue_pair.receive(buffer, Token::default()) {
+            self.fail(refused);
+        }
+    }
+
+    /// Breaks the link, unless it is broken already.
+    #[cold]
+    pub(super) fn fail(&mut self, cause: impl Display) {
+        self.fault.get_or_insert_with(|| cause.to_string());
+    }
+
+    /// The next thing received. On the way, it frees the room that finished requests held.
+    ///
+    /// A broken link gives all that it received, and from then on its error.
+    #[inline]
+    pub(super) fn poll(&mut self) -> Result<Option<Received>> {
+        while let Some(completion) = self.completions.poll().map_err(broken)? {
+            let (status, operation) = (completion.status(), completion.operation());
+            let received =
+                Received { immediate: completion.immediate(), buffer: completion.into_buffer() };
+            match (status, operation) {
+                (Err(failure), _) => self.fail(failure),
+                (Ok(()), Operation::Receive | Operation::WriteNotice) => return Ok(Some(received)),
+                (Ok(()), _) => self.staging.extend(received.buffer),
+            }
+        }
+        self.check().map(|()| None)
+    }
+
+    /// Just after all that has been posted.
+    #[inline]
+    pub(super) fn mark(&self) -> Mark {
+        self.posted
+    }
+
+    /// Whether polls have shown that all before `mark` reached the peer. If not, one will.
+    pub(super) fn confirm(&mut self, mark: Mark) -> Result<bool> {
+        self.check()?;
+        if Mark(self.posted.0 - self.queue_pair.sends_in_flight() as u64) >= mark {
+            return Ok(true);
+        }
+        if self.signaled < mark && self.has_room(0, 0) {
+            self.post(Request::write(&[], self.remote), Signal::Yes)?;
+        }
+        Ok(false)
+    }
+
+    /// Has the descriptor turn readable at the next completion that is not yet there to be polled.
+    pub(super) fn arm(&mut self) -> Result<()> {
+        self.completions.arm().map_err(broken)
+    }
+
+    #[inline]
+    fn fits_inline(&self, len: usize) -> bool {
+        len <= self.queue_pair.inline_limit()
+    }
+
+    #[inline]
+    fn remote_from(&self, offset: usize) -> Result<RemoteRegion> {
+        self.remote.get(offset..).ok_or_else(|| broken("a write lies outside the peer's memory"))
+    }
+
+    #[inline]
+    fn stage(&mut self, parts: &[&[u8]]) -> (Buffer, Signal) {
+        let mut buffer = self.staging.pop().expect("`has_room` comes first");
+        buffer.clear();
+        parts.iter().for_each(|part| buffer.extend_from_slice(part));
+        self.unsignaled_buffers += 1;
+        (buffer, if self.unsignaled_buffers < SPARE_BUFFERS { Signal::No } else { Signal::Yes })
+    }
+
+    #[inline]
+    fn post(&mut self, request: Request<'_>, signal: Signal) -> Result<()> {
+        self.check()?;
+        let request = if signal == Signal::Yes { request } else { request.unsignaled() };
+        if let Err(refused) = self.queue_pair.post(request) {
+            self.fail(refused);
+            return self.check();
+        }
+        self.posted.0 += 1;
+        if signal == Signal::Yes {
+            (self.signaled, self.unsignaled_buffers) = (self.posted, 0);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check(&self) -> Result<()> {
+        self.fault.as_ref().map_or(Ok(()), |fault| Err(broken(fault)))
+    }
+}
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.completions.as_fd()
+    }
+}
+
+/// Whether a request is to have a completion of its own.
+#[derive(Clone, Copy, PartialEq)]
+enum Signal {
+    Yes,
+    No,
+}
+
+/// Gives a link, and apart from it the memory that the peer writes, which can outlive the link.
+pub(super) struct LinkOpening {
+    address: Vec<u8>,
+    unconnected: Option<Unlinked>,
+    connected: Option<(Link, ExposedRegion)>,
+}
+
+struct Unlinked {
+    queue_pair: QueuePair<Reliable, Unconnected>,
+    completions: CompletionQueue,
+    exposed: ExposedRegion,
+    staging: Vec<Buffer>,
+    buffer_len: usize,
+}
+
+impl LinkOpening {
+    pub(super) fn new(node: &Node, shape: Shape) -> Result<Self> {
+        let domain = node.rdma_adapter().domain(&node.settings().rdma)?;
+        let ours = Unlinked::new(&domain, shape).map_err(broken)?;
+        let address =
+            [&ours.queue_pair.address().to_bytes()[..], &ours.exposed.remote().to_bytes()].concat();
+        Ok(Self { address, unconnected: Some(ours), connected: None })
+    }
+}
+
+impl Opening<(Link, ExposedRegion)> for LinkOpening {
+    fn address(&self) -> Vec<u8> {
+        self.address.clone()
+    }
+
+    fn connect(&mut self, address: &[u8]) -> Result<()> {
+        let ours = self.unconnected.take().ok_or_else(|| broken("a link connects only once"))?;
+        self.connected = Some(ours.connect(address).map_err(broken)?);
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Result<Option<(Link, ExposedRegion)>> {
+        Ok(self.connected.take())
+    }
+}
+
+impl Unlinked {
+    fn new(domain: &ProtectionDomain, shape: Shape) -> farside_verbs::Result<Self> {
+        // One more for `expect_notice`.
+        let receive_depth = shape.receive_buffers + 1;
+        let mut completions = domain.device().completion_queue(SEND_DEPTH + receive_depth)?;
+        let mut queue_pair = (domain.queue_pair(&mut completions))
+            .send_depth(SEND_DEPTH)
+            .receive_depth(receive_depth)
+            .remote_access(RemoteAccess::WRITE)
+            .ack_timeout(ACK_TIMEOUT)
+            .retries(RETRIES)
+            .reliable()?;
+
+        let mut staging =
+            domain.buffers(shape.staging_buffers + shape.receive_buffers, shape.buffer_len)?;
+        for buffer in staging.drain(shape.staging_buffers..) {
+            queue_pair.receive(buffer, Token::default())?;
+        }
+        // Never empty, because some devices check the key even of an empty write.
+        let exposed = domain.expose(shape.exposed_len.max(1), RemoteAccess::WRITE)?;
+        Ok(Self { queue_pair, completions, exposed, staging, buffer_len: shape.buffer_len })
+    }
+
+    fn connect(self, address: &[u8]) -> farside_verbs::Result<(Link, ExposedRegion)> {
+        let Self { queue_pair, completions, exposed, staging, buffer_len } = self;
+        let (peer, remote) = address.split_at(QueuePairAddress::BYTES.min(address.len()));
+        let link = Link {
+            remote: RemoteRegion::from_bytes(remote)?,
+            joined: Vec::with_capacity(queue_pair.inline_limit()),
+            queue_pair: queue_pair.connect(&QueuePairAddress::from_bytes(peer)?)?,
+            completions,
+            staging,
+            buffer_len,
+            posted: Mark::START,
+            signaled: Mark::START,
+            unsignaled_buffers: 0,
+            fault: None,
+        };
+        Ok((link, exposed))
+    }
+}

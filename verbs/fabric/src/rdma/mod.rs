@@ -1,0 +1,21 @@
+//! InfiniBand and RoCE.
+//!
+//! Each link is a reliable queue pair with a completion queue of its own, which its owner polls. A
+//! node's links share one device and one protection domain.
+
+#![forbid(unsafe_code)]
+
+mod adapter;
+mod channel;
+mod credits;
+mod link;
+mod pane;
+
+pub(crate) use adapter::Adapter;
+pub use channel::Channel;
+pub(crate) use pane::open_pane;
+
+#[cold]
+fn broken(cause: impl std::fmt::Display) -> crate::Error {
+    crate::Error::Link(cause.to_string())
+}
