@@ -1,1 +1,47 @@
-//! A state table replicated by one-sided writes.
+//! A state table that the members of a job replicate by one-sided writes.
+//!
+//! Each member writes its own row and reads all rows, from local memory. A [`Schema`] lists the
+//! columns: [`Counter`]s, which only grow, and [`Value`]s of any plain-data type, which are never
+//! read torn. Whoever sees a counter also sees the values that were put with it.
+//!
+//! ```
+//! use farside_sst::{Node, Schema, Table};
+//! use std::time::Duration;
+//!
+//! # fn main() -> farside_sst::Result<()> {
+//! let node = Node::from_env_or_spawn(3)?;
+//! let mut schema = Schema::new();
+//! let step = schema.counter("step");
+//! let share = schema.value::<f64>("share");
+//! let mut table = Table::create(&node, "solver", schema)?;
+//!
+//! table.set(share, f64::from(node.id().0));
+//! table.advance(step, 1);
+//! table.put()?;
+//! table.wait_until(Duration::from_secs(10), |rows| rows.min(step) >= 1)?;
+//!
+//! let total: f64 = table.rows().iter(share).map(|(_, share)| share).sum();
+//! assert_eq!(total, 0.0 + 1.0 + 2.0);
+//! # node.wait_for_copies(Duration::from_secs(10))
+//! # }
+//! ```
+//!
+//! The table lives in memory only.
+
+#![forbid(unsafe_code)]
+
+mod cell;
+mod column_set;
+mod publisher;
+mod replica;
+mod rows;
+mod schema;
+mod table;
+
+pub use bytemuck::Pod;
+pub use farside_fabric::{
+    Deadline, Departure, Driver, Error, Node, NodeBuilder, NodeId, Peer, PeerLost, Result, Sleep,
+};
+pub use rows::Rows;
+pub use schema::{Column, Counter, Schema, Value};
+pub use table::{Table, TableBuilder};

@@ -51,6 +51,11 @@ impl<'a> Meeting<'a> {
         self.presence.node()
     }
 
+    /// The error for a member that has opened this in another shape.
+    pub fn mismatch(&self, peer: Peer, difference: String) -> Error {
+        Error::Mismatch { node: peer.id(), what: self.presence.label().to_owned(), difference }
+    }
+
     /// Sends `ours` to every member and gives theirs, in the order of their ids.
     pub fn gather<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<Vec<(Peer, T)>> {
         let (label, letter) = (self.presence.label(), encode(ours));

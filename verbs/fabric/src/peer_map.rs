@@ -47,6 +47,11 @@ impl<T> PeerMap<T> {
         }
     }
 
+    /// The values, in order.
+    pub fn into_values(self) -> impl Iterator<Item = T> {
+        self.values.into_iter()
+    }
+
     /// Takes the node's value out.
     pub fn remove(&mut self, id: NodeId) -> Option<T> {
         let position = self.position(id)?;

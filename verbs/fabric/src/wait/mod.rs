@@ -68,6 +68,13 @@ pub enum Step<T> {
     Idle,
 }
 
+impl<T> From<bool> for Step<T> {
+    #[inline]
+    fn from(moved: bool) -> Self {
+        if moved { Self::Worked } else { Self::Idle }
+    }
+}
+
 /// Calls `poll` until it is done, or gives `None` once the deadline has passed.
 #[inline]
 pub fn wait<S: Sleeper, T>(

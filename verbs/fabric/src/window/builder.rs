@@ -74,8 +74,7 @@ fn connect(meeting: &mut Meeting<'_>, words: usize) -> Result<PeerMap<Seat>> {
     let sizes = meeting.gather(&words)?;
     if let Some((peer, theirs)) = sizes.iter().find(|(_, theirs)| *theirs != words) {
         let difference = format!("it has {theirs} words there and {words} words here");
-        let what = presence.label().to_owned();
-        return Err(Error::Mismatch { node: peer.id(), what, difference });
+        return Err(meeting.mismatch(*peer, difference));
     }
     let seat = |(peer, _)| {
         let chosen = meeting.negotiate(peer, &mut trials)?;
