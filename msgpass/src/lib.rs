@@ -1,1 +1,44 @@
-//! Active messages and tag matching over pluggable transports.
+//! Active messages and MPI-style tagged messages, over shared memory, RDMA, TCP or your own NIC.
+//!
+//! ```
+//! use farside_msgpass::{Comm, Node, Source, Tag};
+//!
+//! # fn main() -> farside_msgpass::Result<()> {
+//! let node = Node::from_env_or_spawn(2)?;
+//! let world = Comm::world(&node)?;
+//! if world.rank() == 0 {
+//!     world.send(1, Tag(0), &[2_i32, 3])?;
+//! } else {
+//!     let (numbers, status) = world.recv_vec::<i32>(Source::Any, Tag(0))?;
+//!     assert_eq!(numbers, [2, 3]);
+//!     assert_eq!(status.source(), 0);
+//! }
+//! # Ok(node.wait_for_copies(std::time::Duration::from_secs(10))?)
+//! # }
+//! ```
+//!
+//! | Layer | What it does |
+//! |---|---|
+//! | [`Comm`] | ranks, and sends that are matched to receives by source and tag |
+//! | [`Endpoint`] | active messages, which run a handler where they arrive; flow control |
+//! | [`Transport`] | moves frames, reliably and in order |
+
+#![forbid(unsafe_code)]
+
+mod buffer;
+mod comm;
+mod endpoint;
+mod error;
+mod protocol;
+mod transport;
+
+pub use buffer::{Buffer, BufferMut};
+pub use bytemuck::Pod;
+pub use comm::{Comm, Rank, Source, Status, Tag};
+pub use endpoint::{Endpoint, EndpointBuilder, HandlerId, Message};
+pub use error::{Error, Result};
+pub use farside_fabric::{
+    Attempt, Deadline, Departure, Driver, Error as FabricError, Node, NodeBuilder, NodeId, Peer,
+    PeerLost, Sleep,
+};
+pub use transport::{Event, Transport, TransportError};

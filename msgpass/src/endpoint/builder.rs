@@ -1,0 +1,200 @@
+//! Opening an endpoint together with its peers.
+
+use std::fmt;
+
+use farside_fabric::internal::{Candidate, Interest, Meeting, PeerMap, Presence};
+
+use super::engine::{Engine, Route};
+use super::handler::{Handler, Handlers};
+use crate::protocol::Session;
+use crate::transport::{Loopback, builtin};
+use crate::{
+    Deadline, Driver, Endpoint, Error, Event, HandlerId, Message, Node, Peer, Result, Transport,
+    TransportError,
+};
+
+const MIN_FRAME: usize = 64;
+/// The first frame each way, which shows that the transport works.
+const GREETING: &[u8] = b"farside-msgpass";
+
+type Factory = Box<dyn FnOnce(&Node) -> Result<Box<dyn Transport>, TransportError> + Send>;
+
+/// Handlers and settings for an [`Endpoint`].
+#[must_use]
+pub struct EndpointBuilder {
+    name: String,
+    handlers: Vec<(HandlerId, Handler)>,
+    factories: Vec<(String, Factory)>,
+    peers: Option<Vec<Peer>>,
+    deadline: Option<Deadline>,
+}
+
+impl EndpointBuilder {
+    pub(super) fn new(name: &str) -> Self {
+        let (handlers, factories) = Default::default();
+        Self { name: name.to_owned(), handlers, factories, peers: None, deadline: None }
+    }
+
+    /// Runs `handler` for each active message that is sent to `id` here.
+    ///
+    /// It runs on the thread that used the endpoint last, whenever that thread waits in Farside,
+    /// and must not block. If it fails or panics, the next [`Endpoint::progress`],
+    /// [`Endpoint::wait_until`] or [`Endpoint::close`] says so.
+    pub fn handler(
+        mut self,
+        id: HandlerId,
+        handler: impl FnMut(Message<'_>) -> Result<()> + Send + 'static,
+    ) -> Self {
+        self.handlers.push((id, Box::new(handler)));
+        self
+    }
+
+    /// Adds a transport. It is tried before the built-in ones, unless the node's
+    /// [settings](crate::NodeBuilder::transports) name others or another order.
+    pub fn transport<T: Transport>(
+        mut self,
+        name: &str,
+        make: impl FnOnce(&Node) -> Result<T, TransportError> + Send + 'static,
+    ) -> Self {
+        self.factories.push((name.to_owned(), Box::new(|node| Ok(Box::new(make(node)?)))));
+        self
+    }
+
+    /// Connects to these peers, each of which must list us. By default, to all.
+    pub fn peers(mut self, peers: impl IntoIterator<Item = Peer>) -> Self {
+        self.peers = Some(peers.into_iter().collect());
+        self
+    }
+
+    /// How long to wait for the peers. By default, the node's join timeout.
+    pub fn deadline(mut self, deadline: impl Into<Deadline>) -> Self {
+        self.deadline = Some(deadline.into());
+        self
+    }
+
+    /// Opens the endpoint, once every peer has called this with the same name.
+    pub fn create(self, node: &Node) -> Result<Endpoint> {
+        let Self { name, handlers: listed, factories, peers, deadline } = self;
+        let mut handlers = Handlers::default();
+        let (presence, (routes, members)) = Presence::establish(
+            node,
+            ("endpoint", &name),
+            peers.as_deref(),
+            deadline,
+            |meeting| {
+                listed.into_iter().try_for_each(|(id, handler)| handlers.insert(id, handler))?;
+                connect(meeting, make_transports(node, factories)?, handlers.ids())
+            },
+        )?;
+        Ok(Endpoint::new(Engine::new(presence, routes, members, handlers)))
+    }
+}
+
+fn make_transports(node: &Node, mut factories: Vec<(String, Factory)>) -> Result<Vec<Trial>> {
+    for &driver in Driver::ALL {
+        factories.push((driver.to_string(), Box::new(move |node| builtin(driver, node))));
+    }
+    let names: Vec<_> = factories.iter().map(|(name, _)| name.as_str()).collect();
+    if let Some(n) = (0..names.len()).find(|&n| names[..n].contains(&names[n])) {
+        return Err(Error::Misuse(format!("two transports are named `{}`", names[n])));
+    }
+    let allowed = node.allowed_transports(&names)?;
+    let mut factories: Vec<_> = factories.into_iter().map(Some).collect();
+    let make = |(name, make): (String, Factory)| match make(node) {
+        Ok(transport) if transport.max_frame() >= MIN_FRAME => {
+            Ok(Trial { route: Route { name, transport }, greeted: false, heard: false })
+        }
+        Ok(_) => Err(Error::Transport {
+            name,
+            problem: format!("must carry frames of at least {MIN_FRAME} bytes"),
+        }),
+        Err(error) => Err(Error::Transport { name, problem: format!("cannot start: {error}") }),
+    };
+    allowed.into_iter().filter_map(|position| factories[position].take()).map(make).collect()
+}
+
+/// The transports in use, and for each member its session and the position of its transport.
+type Connections = (Vec<Route>, PeerMap<(Session, usize)>);
+
+fn connect(
+    meeting: &mut Meeting<'_>,
+    mut trials: Vec<Trial>,
+    ours: Vec<u16>,
+) -> Result<Connections> {
+    let presence = meeting.presence();
+    let session = |peer, transport: &dyn Transport, handlers: Vec<u16>| {
+        Session::new(peer, transport.max_frame(), handlers.into_iter().map(HandlerId).collect())
+    };
+    let mut members = PeerMap::default();
+    for (peer, handlers) in meeting.gather(&ours)? {
+        let chosen = meeting.negotiate(peer, &mut trials)?;
+        members
+            .insert(peer.id(), (session(peer, &*trials[chosen].route.transport, handlers), chosen));
+    }
+
+    // A transport that no peer uses is not worth polling.
+    let mut routes = Vec::new();
+    for (position, Trial { route, .. }) in trials.into_iter().enumerate() {
+        let mut users = members.iter_mut().filter(|(_, chosen)| *chosen == position).peekable();
+        if users.peek().is_some() {
+            users.for_each(|(_, chosen)| *chosen = routes.len());
+            if let Some(descriptor) = route.transport.descriptor() {
+                presence.poller().watch(descriptor, Interest::Read)?;
+            }
+            routes.push(route);
+        }
+    }
+
+    let (us, transport) = (presence.node().as_peer(), Box::new(Loopback::default()));
+    members.insert(us.id(), (session(us, &*transport, ours).always_eager(), routes.len()));
+    routes.push(Route { name: Loopback::NAME.to_owned(), transport });
+    Ok((routes, members))
+}
+
+/// One transport's attempt to reach the current peer.
+struct Trial {
+    route: Route,
+    greeted: bool,
+    heard: bool,
+}
+
+impl Candidate for Trial {
+    fn name(&self) -> &str {
+        &self.route.name
+    }
+
+    fn address(&mut self, peer: Peer) -> Result<Vec<u8>, String> {
+        (self.greeted, self.heard) = (false, false);
+        self.route.transport.address(peer).map_err(|error| error.to_string())
+    }
+
+    fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<(), String> {
+        self.route.transport.connect(peer, address).map_err(|error| error.to_string())
+    }
+
+    fn probe(&mut self, peer: Peer) -> Result<bool, String> {
+        let transport = &mut self.route.transport;
+        // Nobody sends anything else until the whole endpoint is open.
+        match transport.poll() {
+            None => {}
+            Some(Event::Frame(from, GREETING)) if from == peer => self.heard = true,
+            Some(Event::Frame(from, _)) => return Err(format!("it made up a frame from {from}")),
+            Some(Event::Failed(_, error)) => return Err(error.to_string()),
+        }
+        if !self.greeted {
+            let attempt = transport.try_send(peer, &[GREETING]).map_err(|e| e.to_string())?;
+            self.greeted = attempt.is_taken();
+        }
+        Ok(self.greeted && self.heard)
+    }
+
+    fn abandon(&mut self, peer: Peer) {
+        self.route.transport.disconnect(peer);
+    }
+}
+
+impl fmt::Debug for EndpointBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EndpointBuilder").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,54 @@
+//! The transport from an endpoint to itself.
+
+use std::collections::VecDeque;
+
+use super::{Event, Transport, TransportError};
+use crate::{Attempt, Peer, Sleep};
+
+#[derive(Default)]
+pub(crate) struct Loopback {
+    frames: VecDeque<(Peer, Vec<u8>)>,
+    lent: Vec<u8>,
+}
+
+impl Loopback {
+    pub(crate) const NAME: &str = "self";
+}
+
+impl Transport for Loopback {
+    fn max_frame(&self) -> usize {
+        usize::MAX
+    }
+
+    fn address(&mut self, _: Peer) -> Result<Vec<u8>, TransportError> {
+        Ok(Vec::new())
+    }
+
+    fn connect(&mut self, _: Peer, _: &[u8]) -> Result<(), TransportError> {
+        Ok(())
+    }
+
+    fn disconnect(&mut self, _: Peer) {
+        self.frames.clear();
+    }
+
+    fn try_send(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<Attempt, TransportError> {
+        self.frames.push_back((peer, parts.concat()));
+        Ok(Attempt::Taken)
+    }
+
+    fn poll(&mut self) -> Option<Event<'_>> {
+        let peer;
+        (peer, self.lent) = self.frames.pop_front()?;
+        Some(Event::Frame(peer, &self.lent))
+    }
+
+    fn drained(&mut self, _: Peer) -> Result<bool, TransportError> {
+        Ok(true)
+    }
+
+    fn arm(&mut self) -> Sleep {
+        // Only the sleeper itself could send.
+        Sleep::UntilWoken
+    }
+}
