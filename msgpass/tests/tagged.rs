@@ -100,7 +100,8 @@ fn a_flood_loses_nothing_and_stops_at_the_receivers_bound(driver: Driver) {
             (sent..COUNT).for_each(|n| send(n).unwrap());
         } else {
             node.barrier(PATIENCE).unwrap();
-            (0..COUNT).for_each(|n| assert_eq!(world.recv_vec::<u64>(0, Tag(0)).unwrap().0, [n; 500]));
+            (0..COUNT)
+                .for_each(|n| assert_eq!(world.recv_vec::<u64>(0, Tag(0)).unwrap().0, [n; 500]));
         }
     });
 }

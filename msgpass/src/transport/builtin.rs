@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use farside_fabric::internal::{Arrival, Channel, Channels, ShmChannel, TcpChannel};
+use farside_fabric::internal::{Arrival, Channel, Channels, RdmaChannel, ShmChannel, TcpChannel};
 
 use super::{Event, Transport, TransportError};
 use crate::{Attempt, Driver, Node, Peer, Sleep};
@@ -10,6 +10,7 @@ use crate::{Attempt, Driver, Node, Peer, Sleep};
 pub(crate) fn builtin(driver: Driver, node: &Node) -> Result<Box<dyn Transport>, TransportError> {
     Ok(match driver {
         Driver::Shm => Box::new(Builtin(Channels::<ShmChannel>::new(node)?)),
+        Driver::Rdma => Box::new(Builtin(Channels::<RdmaChannel>::new(node)?)),
         Driver::Tcp => Box::new(Builtin(Channels::<TcpChannel>::new(node)?)),
         other => return Err(format!("the fabric's {other} driver has no channel").into()),
     })
