@@ -123,23 +123,20 @@ impl Kernel {
 }
 
 fn unpack_debs(shell: &Shell, root: &Path) -> Result<()> {
-    // Package lists of our own: the system's may be stale or absent, and only root can renew them.
+    shell.write_file("apt.conf", include_str!("apt.conf"))?;
     shell.create_dir("lists/partial")?;
-    let folder = shell.current_dir().display().to_string();
-    let own_state =
-        &[format!("-oDir::State::Lists={folder}/lists"), format!("-oDir::Cache={folder}")];
-    cmd!(shell, "apt-get {own_state...} update").output().context("cannot list packages")?;
+    shell.create_dir("cache")?;
+    cmd!(shell, "apt-get -c apt.conf update").output().context("cannot list packages")?;
 
     // Debian's name for the current kernel, then Ubuntu's. apt-cache passes over the unknown one.
     let current =
         [&format!("linux-image-{}", Processor::of_host()?.debian_name()), "linux-image-generic"];
     let closure =
-        cmd!(shell, "apt-cache {own_state...} depends --recurse --important {current...}")
-            .read()?;
+        cmd!(shell, "apt-cache -c apt.conf depends --recurse --important {current...}").read()?;
     let packages: Vec<_> = closure.lines().filter(|line| holds_kernel_files(line)).collect();
     ensure!(!packages.is_empty(), "apt offers neither {}", current.join(" nor "));
 
-    cmd!(shell, "apt-get {own_state...} download {packages...}").output()?;
+    cmd!(shell, "apt-get -c apt.conf download {packages...}").output()?;
     for package in files_ending_in(shell, "deb")? {
         cmd!(shell, "dpkg-deb --extract {package} {root}").output()?;
     }
