@@ -22,7 +22,8 @@ pub(super) fn run(image: &Image, count: HostCount, job: &Job, timeout: Duration)
     let mut cluster = Cluster::boot(image, count, job)?;
     cluster.wait_while(Phase::Booting, BOOT_TIMEOUT)?;
     for guest in cluster.guests.values_mut() {
-        guest.port.write_all(b"!")?;
+        // This fails only if the guest has stopped, which its listener is about to report.
+        let _ = guest.port.write_all(b"!");
     }
     cluster.wait_while(Phase::Running, timeout)?;
     Ok(cluster.status)
