@@ -1,3 +1,113 @@
 //! Benchmarks and workloads for Farside.
+//!
+//! Each command starts its own processes, or joins the job of the launcher that started it.
 
-fn main() {}
+mod cases;
+mod demo;
+mod floor;
+mod pair;
+mod report;
+mod sampling;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser, Subcommand};
+use farside_fabric::{Driver, Node, NodeBuilder};
+
+use crate::cases::Case;
+
+#[derive(Debug, Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Use only this transport [default: FARSIDE_TRANSPORT, or the fastest that works]
+    #[arg(long, global = true, value_parser = transport_names())]
+    transport: Option<String>,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Pass a counter by tag, call handlers, and agree on a result through a table
+    Demo {
+        /// How many to start, when no launcher has
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(2..=64))]
+        processes: u32,
+    },
+    /// Hand a bare cache line between two cores: the least that any message can take
+    Floor(Options),
+    /// Half the round trip of an active message and its reply
+    AmLatency(Options),
+    /// Active messages a second, one way
+    AmRate(Options),
+    /// Half the round trip of a tagged send and receive
+    TagLatency(Options),
+    /// From a put to a table until the other member sees it
+    SstLatency(Options),
+}
+
+#[derive(Debug, Args)]
+struct Options {
+    /// Bytes in each message, up to 1 GiB
+    #[arg(long, value_name = "BYTES", default_value_t = 8,
+          value_parser = clap::value_parser!(u32).range(..=1 << 30))]
+    size: u32,
+
+    /// How many timed batches to run, each of about 10 ms
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    samples: u32,
+
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn transport_names() -> PossibleValuesParser {
+    Driver::ALL.iter().map(|driver| driver.name()).collect::<Vec<_>>().into()
+}
+
+fn main() -> ExitCode {
+    let Cli { command, transport } = Cli::parse();
+    let builder = match transport {
+        Some(name) => Node::builder().transports([name]),
+        None => Node::builder(),
+    };
+    let outcome = match command {
+        Command::Demo { processes } => in_job(builder, processes, demo::run),
+        Command::Floor(options) => measure(builder, Case::Floor, &options),
+        Command::AmLatency(options) => measure(builder, Case::AmLatency, &options),
+        Command::AmRate(options) => measure(builder, Case::AmRate, &options),
+        Command::TagLatency(options) => measure(builder, Case::TagLatency, &options),
+        Command::SstLatency(options) => measure(builder, Case::SstLatency, &options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // In one write, so that the processes' lines do not mix.
+            let line = format!("farside-bench: {error:#}\n");
+            eprint!("{line}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn in_job(builder: NodeBuilder, size: u32, work: impl FnOnce(&Node) -> Result<()>) -> Result<()> {
+    let node = builder.from_env_or_spawn(size)?;
+    work(&node).map_err(|error| error.context(format!("node {}", node.id())))?;
+    Ok(node.wait_for_copies(pair::PATIENCE)?)
+}
+
+fn measure(builder: NodeBuilder, case: Case, options: &Options) -> Result<()> {
+    case.check_size(options.size as usize)?;
+    in_job(builder, 2, |node| {
+        match sampling::run(node, case, options.size as usize, options.samples)? {
+            Some(report) if options.json => println!("{}", serde_json::to_string(&report)?),
+            Some(report) => println!("{report}"),
+            None => {}
+        }
+        Ok(())
+    })
+}

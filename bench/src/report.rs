@@ -1,0 +1,111 @@
+//! What the samples of one case come to.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::cases::Case;
+
+/// Floors further apart than this belong to different placements of the two processes, as when a
+/// hypervisor moves a core to another cache.
+const SAME_MODE: f64 = 1.5;
+
+/// Mean nanoseconds for one round of the case, and for one of the floor before and after it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub(crate) round: f64,
+    pub(crate) floors: Option<(f64, f64)>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Report {
+    case: &'static str,
+    transport: String,
+    size: usize,
+    median: f64,
+    unit: &'static str,
+    lower_quartile: f64,
+    upper_quartile: f64,
+    samples: usize,
+    /// Samples that were not taken in the commonest mode throughout.
+    dropped: usize,
+    /// Half the floor's round trip.
+    floor_ns: Option<f64>,
+    /// For a latency: the median of each sample divided by its own floor.
+    floor_ratio: Option<f64>,
+}
+
+impl Report {
+    pub(crate) fn new(case: Case, transport: String, size: usize, all: &[Sample]) -> Self {
+        let usual = quantile(all.iter().filter_map(|s| Some(s.floors?.0)), 0.5);
+        let is_usual = |floor: f64| usual.is_none_or(|u| (floor / u).max(u / floor) < SAME_MODE);
+        let steady = |s: &&Sample| s.floors.is_none_or(|(a, b)| is_usual(a) && is_usual(b));
+        let mut kept: Vec<_> = all.iter().filter(steady).copied().collect();
+        if kept.is_empty() {
+            // With a floor that never held still there is nothing to compare with.
+            kept.extend(all.iter().map(|&sample| Sample { floors: None, ..sample }));
+        }
+
+        let is_rate = case == Case::AmRate;
+        let figures = kept.iter().map(|s| if is_rate { 1e9 / s.round } else { s.round / 2.0 });
+        let figure = |q| quantile(figures.clone(), q).unwrap_or(f64::NAN);
+        let with_floor =
+            kept.iter().filter_map(|s| s.floors.map(|(a, b)| (s.round, a.midpoint(b))));
+        let ratios = with_floor.clone().map(|(round, floor)| round / floor);
+        Self {
+            case: case.name(),
+            transport,
+            size,
+            median: figure(0.5),
+            unit: if is_rate { "msg/s" } else { "ns" },
+            lower_quartile: figure(0.25),
+            upper_quartile: figure(0.75),
+            samples: kept.len(),
+            dropped: all.len() - kept.len(),
+            floor_ns: quantile(with_floor.map(|(_, floor)| floor / 2.0), 0.5),
+            floor_ratio: quantile(ratios, 0.5).filter(|_| !is_rate),
+        }
+    }
+}
+
+pub(crate) fn quantile(values: impl IntoIterator<Item = f64>, q: f64) -> Option<f64> {
+    let mut sorted: Vec<_> = values.into_iter().collect();
+    sorted.sort_by(f64::total_cmp);
+    sorted.get((sorted.len() as f64 * q) as usize).copied()
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { case, transport, size, median, unit, samples, dropped, .. } = self;
+        let (low, high) = (self.lower_quartile, self.upper_quartile);
+        write!(f, "{case}, {size} B on {transport}: {median:.0} {unit}")?;
+        match (self.floor_ratio, self.floor_ns) {
+            (Some(ratio), Some(floor)) => {
+                write!(f, ", {ratio:.2} times the floor of {floor:.0} ns")?;
+            }
+            (None, Some(floor)) => write!(f, ", at a floor of {floor:.0} ns")?,
+            _ => {}
+        }
+        write!(f, " (quartiles {low:.0} to {high:.0}; {samples} samples, {dropped} dropped)")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_samples_taken_wholly_in_the_commonest_mode_count() {
+        let samples = [
+            (180.0, 140.0, 160.0),
+            (300.0, 160.0, 500.0),
+            (600.0, 500.0, 500.0),
+            (190.0, 150.0, 150.0),
+            (170.0, 150.0, 150.0),
+        ]
+        .map(|(round, before, after)| Sample { round, floors: Some((before, after)) });
+        let report = Report::new(Case::AmLatency, "shm".to_owned(), 8, &samples);
+        assert_eq!((report.samples, report.dropped, report.median), (3, 2, 90.0));
+        assert_eq!((report.floor_ns, report.floor_ratio), (Some(75.0), Some(1.2)));
+    }
+}
