@@ -27,21 +27,22 @@ pub(crate) struct Settings {
     pub(crate) transports: Option<Vec<String>>,
     pub(crate) peer_timeout: Duration,
     pub(crate) join_timeout: Duration,
-    pub(crate) rdma: DeviceOptions,
+    /// `None` leaves every choice to the driver, and RDMA optional.
+    pub(crate) rdma: Option<DeviceOptions>,
 }
 
 /// The device's name, the port's number and the GID's index. What is unset is chosen.
-pub(crate) fn rdma_options() -> Result<DeviceOptions> {
+pub(crate) fn rdma_options() -> Result<Option<DeviceOptions>> {
     let byte = |value: &str| value.parse().map_err(|_| "expected a number up to 255".to_owned());
-    let mut options = DeviceOptions::default();
+    let mut options = None::<DeviceOptions>;
     if let Some(name) = variable(RDMA_DEVICE, text)? {
-        options = options.name(name);
+        options = Some(options.unwrap_or_default().name(name));
     }
     if let Some(number) = variable(RDMA_PORT, byte)? {
-        options = options.port(number);
+        options = Some(options.unwrap_or_default().port(number));
     }
     if let Some(index) = variable(RDMA_GID, byte)? {
-        options = options.gid_index(index);
+        options = Some(options.unwrap_or_default().gid_index(index));
     }
     Ok(options)
 }

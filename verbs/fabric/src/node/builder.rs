@@ -11,6 +11,7 @@ use super::cluster::Cluster;
 use super::launcher::Launch;
 use super::{Node, Shared, join};
 use crate::control::{Key, Service};
+use crate::rdma::Adapter;
 use crate::settings::{self, Settings, variable};
 use crate::{Error, NodeId, Result};
 
@@ -141,12 +142,12 @@ impl NodeBuilder {
         crate::shm::prepare_process();
         let key = Key::from_phrase(secret.as_deref().unwrap_or_default());
         Ok(Node(Arc::new(Shared {
+            rdma_adapter: Adapter::new(settings.rdma.as_ref())?,
             service: Service::start(id, address, key, settings.peer_timeout)?,
             settings,
             has_key: secret.is_some(),
             open_names: Mutex::default(),
             pump: Mutex::default(),
-            rdma_adapter: Default::default(),
             copies: Mutex::default(),
         })))
     }

@@ -5,19 +5,30 @@ use std::sync::Mutex;
 use farside_verbs::{DeviceOptions, ProtectionDomain};
 
 use super::broken;
-use crate::{Result, lock};
+use crate::{Error, Result, lock};
 
 /// Opened on first use, so that a job on one host never loads libibverbs.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Adapter(Mutex<Option<ProtectionDomain>>);
 
 impl Adapter {
-    pub(super) fn domain(&self, options: &DeviceOptions) -> Result<ProtectionDomain> {
+    /// A device that the user has `chosen` is opened now, so that TCP never stands in for it.
+    pub(crate) fn new(chosen: Option<&DeviceOptions>) -> Result<Self> {
+        let domain = chosen.map(open).transpose().map_err(|error| {
+            Error::Invalid(format!("the FARSIDE_RDMA_* settings cannot be met: {error}"))
+        })?;
+        Ok(Self(Mutex::new(domain)))
+    }
+
+    pub(super) fn domain(&self) -> Result<ProtectionDomain> {
         let mut domain = lock(&self.0);
         if let Some(open) = &*domain {
             return Ok(open.clone());
         }
-        let opened = options.open().and_then(|device| device.protection_domain());
-        Ok(domain.insert(opened.map_err(broken)?).clone())
+        Ok(domain.insert(open(&DeviceOptions::default()).map_err(broken)?).clone())
     }
+}
+
+fn open(options: &DeviceOptions) -> farside_verbs::Result<ProtectionDomain> {
+    options.open()?.protection_domain()
 }

@@ -248,7 +248,7 @@ struct Unlinked {
 
 impl LinkOpening {
     pub(super) fn new(node: &Node, shape: Shape) -> Result<Self> {
-        let domain = node.rdma_adapter().domain(&node.settings().rdma)?;
+        let domain = node.rdma_adapter().domain()?;
         let ours = Unlinked::new(&domain, shape).map_err(broken)?;
         let address =
             [&ours.queue_pair.address().to_bytes()[..], &ours.exposed.remote().to_bytes()].concat();
