@@ -58,7 +58,7 @@ impl Replica {
     }
 
     fn is_frozen(&self, lost: &PeerLost) -> bool {
-        self.window.position(lost.peer().id()).is_ok_and(|peer| self.frozen[peer])
+        self.window.position(lost.peer().id()).is_some_and(|peer| self.frozen[peer])
     }
 
     /// Waits until all that was put has landed at every member that is not lost.

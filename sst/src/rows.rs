@@ -45,13 +45,14 @@ impl<'a> Rows<'a> {
     /// # Panics
     ///
     /// If `member` has no row in this table.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn get<C: Column>(&self, member: NodeId, column: C) -> C::Item {
-        let row = match self.replica.window.position(member) {
-            Ok(peer) => Row::Peer(peer),
-            Err(_) if member == self.replica.id => Row::Own,
-            Err(_) => panic!("node {member} has no row in {}", self.replica.window.label()),
+        let Replica { window, id, .. } = &*self.replica;
+        let row = match window.position(member) {
+            Some(peer) => Row::Peer(peer),
+            None if member == *id => Row::Own,
+            None => panic!("node {member} has no row in {}", window.label()),
         };
         self.depend_on(row);
         self.read(row, column)

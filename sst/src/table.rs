@@ -127,7 +127,7 @@ impl Table {
     /// longer counts in [`Rows::min`] and [`Rows::max`], nor fails puts and waits.
     pub fn freeze(&mut self, member: NodeId) -> Result<()> {
         let mut replica = self.replica();
-        let peer = replica.window.position(member)?;
+        let peer = replica.window.position(member).ok_or(Error::UnknownNode(member))?;
         replica.frozen[peer] = true;
         replica.window.fence(member)
     }

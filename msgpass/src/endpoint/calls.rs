@@ -39,7 +39,7 @@ impl Engine {
         self.send(to, Envelope::Tagged(tag), payload)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, to: usize, envelope: Envelope, payload: &[u8]) -> Result<()> {
         self.refresh();
         let (session, cost) = (&self.protocol.sessions[to], Credit::cost(envelope, payload.len()));

@@ -25,6 +25,8 @@ pub(crate) struct Engine {
     handlers: Handlers,
     /// The route to poll first, so that none starves the others.
     turn: usize,
+    /// How many routes to poll. The last leads to ourselves, and is left out until it is used.
+    polled: usize,
     /// Members whose outbox a busy transport has held up.
     held_up: Vec<usize>,
     anyone_leaving: bool,
@@ -60,6 +62,7 @@ impl Engine {
             .unzip();
         Self {
             presence,
+            polled: routes.len() - 1,
             routes,
             protocol: Protocol::new(sessions.into_iter().map(|s| (s.peer.id(), s)).collect()),
             held_up: Vec::with_capacity(members.len()),
@@ -76,14 +79,14 @@ impl Engine {
     }
 
     /// Handles at most one frame. False only if there is nothing to do until something arrives.
-    #[inline]
+    #[inline(always)]
     pub(super) fn step(&mut self, mut posted: Posted<'_, '_>) -> bool {
         self.refresh();
         let leaving = self.anyone_leaving;
         let moved = !self.held_up.is_empty() && self.send_held_up();
-        for _ in 0..self.routes.len() {
+        for _ in 0..self.polled {
             let route = self.turn;
-            self.turn = if route + 1 < self.routes.len() { route + 1 } else { 0 };
+            self.turn = if route + 1 < self.polled { route + 1 } else { 0 };
             if self.poll_route(route, posted.as_deref_mut()) {
                 return true;
             }
@@ -94,37 +97,31 @@ impl Engine {
         moved || leaving
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_route(&mut self, route: usize, posted: Posted<'_, '_>) -> bool {
         let (peer, frame) = match self.routes[route].transport.poll() {
             None => return false,
-            Some(Event::Frame(peer, frame)) => (peer, Ok(frame)),
-            Some(Event::Failed(peer, error)) => (peer, Err(error)),
+            Some(Event::Frame(peer, frame)) => (peer, frame),
+            Some(Event::Failed(peer, error)) => return self.cut_off(route, peer, &error),
         };
         let Some(from) = self.protocol.sessions.position(peer.id()) else {
-            self.stranger(route, peer);
-            return true;
+            return self.cut_off(route, peer, &"it sent a frame");
         };
-        let handled =
-            frame.and_then(|frame| Ok(self.protocol.handle_frame(from, frame, posted)?));
-        match handled {
+        match self.protocol.handle_frame(from, frame, posted) {
             Ok(None) => {}
             Ok(Some(call)) => {
-                if let Err(error) = self.handlers.run(&call, &mut self.protocol.sessions[from]) {
+                if let Err(error) = self.handlers.run(call, &mut self.protocol.sessions[from]) {
                     note(&mut self.fault, error);
                 }
             }
-            Err(error) => {
-                self.broken(from, &error);
-                self.routes[route].transport.disconnect(peer);
-            }
+            Err(malformed) => return self.cut_off(route, peer, &malformed),
         }
         self.send_outbox(from);
         true
     }
 
     /// Sends a frame, unless earlier ones are still queued.
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_send(
         &mut self,
         to: usize,
@@ -136,13 +133,15 @@ impl Engine {
         if !session.outbox.is_empty() {
             return Ok(Attempt::Busy);
         }
-        let transport = &mut self.routes[self.members[to].route].transport;
+        let route = self.members[to].route;
+        self.polled = self.polled.max(route + 1);
+        let transport = &mut self.routes[route].transport;
         (transport.try_send(session.peer, &[header.encode().bytes(), payload]))
             .map_err(|error| self.broken(to, &error))
     }
 
     /// To be called whenever something may have been added to a member's outbox.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_outbox(&mut self, to: usize) {
         if !self.protocol.sessions[to].outbox.is_empty() {
             self.drain_outbox(to);
@@ -232,10 +231,18 @@ impl Engine {
         (self.anyone_leaving, self.anyone_gone) = (false, true);
     }
 
+    /// Takes nothing more from a peer. Always true, for `poll_route` to pass on.
     #[cold]
-    fn stranger(&mut self, route: usize, peer: Peer) {
-        let problem = format!("has reported {peer}, which is not a member");
-        note(&mut self.fault, Error::Transport { name: self.routes[route].name.clone(), problem });
+    fn cut_off(&mut self, route: usize, peer: Peer, fault: &dyn Display) -> bool {
+        if let Some(member) = self.protocol.sessions.position(peer.id()) {
+            self.broken(member, fault);
+        } else {
+            let name = self.routes[route].name.clone();
+            let problem = format!("says of {peer}, which is not a member, that {fault}");
+            note(&mut self.fault, Error::Transport { name, problem });
+        }
+        self.routes[route].transport.disconnect(peer);
+        true
     }
 
     /// Fails if nothing more can be sent to a member.
@@ -251,9 +258,11 @@ impl Engine {
     /// departure of the last peer.
     #[inline]
     pub(super) fn obstacle(&self, sender: Option<usize>) -> Option<PeerLost> {
-        if !self.anyone_gone {
-            return None;
-        }
+        if self.anyone_gone { self.find_obstacle(sender) } else { None }
+    }
+
+    #[cold]
+    fn find_obstacle(&self, sender: Option<usize>) -> Option<PeerLost> {
         let gone = |member: &Member| match &member.standing {
             Standing::Gone(lost) => Some(lost.clone()),
             _ => None,

@@ -71,10 +71,10 @@ impl Handlers {
         (0..=u16::MAX).zip(&self.0).filter(|(_, slot)| slot.is_some()).map(|(id, _)| id).collect()
     }
 
-    #[inline]
-    pub(super) fn run(&mut self, call: &Call<'_>, session: &mut Session) -> Result<()> {
-        let &Call { handler, is_request, ref payload } = call;
-        let message = Message { payload, session, is_request };
+    #[inline(always)]
+    pub(super) fn run(&mut self, call: Call<'_>, session: &mut Session) -> Result<()> {
+        let Call { handler, is_request, payload } = call;
+        let message = Message { payload: &payload, session, is_request };
         let outcome = match self.0.get_mut(usize::from(handler.0)) {
             Some(Some(run)) => catch_unwind(AssertUnwindSafe(|| run(message))),
             _ => Ok(Err(Error::Misuse("it is not registered".to_owned()))),

@@ -105,7 +105,7 @@ impl Endpoint {
         payload: &(impl Buffer + ?Sized),
     ) -> Result<()> {
         let mut engine = self.engine()?;
-        let to = engine.protocol.sessions.position(to).ok_or(FabricError::UnknownNode(to))?;
+        let to = engine.protocol.sessions.require(to)?;
         engine.send_request(to, handler, payload.as_bytes())
     }
 

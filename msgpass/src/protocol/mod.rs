@@ -46,7 +46,7 @@ impl Protocol {
         Self { sessions, unexpected: VecDeque::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle_frame<'f>(
         &mut self,
         from: usize,
@@ -150,7 +150,7 @@ impl Protocol {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver<'f>(
         &mut self,
         from: usize,

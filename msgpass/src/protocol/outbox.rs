@@ -25,7 +25,7 @@ impl Outbox {
         self.bytes.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, header: Header, payload: &[u8]) {
         let header = header.encode();
         self.bytes.extend_from_slice(&(header.bytes().len() + payload.len()).to_ne_bytes());

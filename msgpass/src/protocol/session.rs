@@ -136,10 +136,14 @@ impl Session {
 
     #[inline]
     pub(crate) fn queue_reply(&mut self, handler: HandlerId, payload: &[u8]) {
-        let envelope = Envelope::Reply(handler);
         if payload.len() <= self.max_payload {
-            return self.outbox.push(Header::Whole(envelope), payload);
+            self.outbox.push(Header::Whole(Envelope::Reply(handler)), payload);
+        } else {
+            self.queue_in_pieces(Envelope::Reply(handler), payload);
         }
+    }
+
+    fn queue_in_pieces(&mut self, envelope: Envelope, payload: &[u8]) {
         let transfer = self.new_transfer();
         self.outbox.push(Header::Begin { transfer, envelope, length: payload.len() }, &[]);
         for piece in payload.chunks(self.max_payload) {

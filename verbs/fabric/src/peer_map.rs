@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use crate::NodeId;
+use crate::{Error, NodeId, Result};
 
 /// Values in the order of their node's id. Dereferences to the slice of them.
 #[derive(Debug)]
@@ -21,6 +21,14 @@ impl<T> PeerMap<T> {
             .into_iter()
             .find(|&guess| self.ids.get(guess) == Some(&id))
             .or_else(|| self.ids.binary_search(&id).ok())
+    }
+
+    /// As [`position`](Self::position), for a node that a caller has named.
+    #[inline]
+    pub fn require(&self, id: NodeId) -> Result<usize> {
+        // Not `ok_or`, which would build and drop an error on the fast path.
+        let Some(position) = self.position(id) else { return Err(Error::UnknownNode(id)) };
+        Ok(position)
     }
 
     /// The node's value.

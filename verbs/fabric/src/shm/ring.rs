@@ -122,7 +122,10 @@ unsafe fn copy(from: &[u8], to: *mut u8) {
     // SAFETY: as the caller promises.
     unsafe {
         match from.len() {
-            8 => to.copy_from_nonoverlapping(from.as_ptr(), 8),
+            length @ 8..=16 => {
+                to.copy_from_nonoverlapping(from.as_ptr(), 8);
+                to.add(length - 8).copy_from_nonoverlapping(from[length - 8..].as_ptr(), 8);
+            }
             length => to.copy_from_nonoverlapping(from.as_ptr(), length),
         }
     }

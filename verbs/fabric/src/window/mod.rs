@@ -70,13 +70,13 @@ impl Window {
 
     /// How writes reach a peer.
     pub fn driver(&self, peer: NodeId) -> Result<Driver> {
-        Ok(self.seats[self.position(peer)?].driver)
+        Ok(self.seats[self.seats.require(peer)?].driver)
     }
 
     /// The words that `peer` writes.
     #[inline]
     pub fn inbox(&self, peer: NodeId) -> Result<&[AtomicU64]> {
-        Ok(self.inbox_at(self.position(peer)?))
+        Ok(self.inbox_at(self.seats.require(peer)?))
     }
 
     /// Writes `words` into our inbox at `peer`, starting at word `at`.
@@ -84,14 +84,14 @@ impl Window {
         if at.checked_add(words.len()).is_none_or(|end| end > self.words) {
             return Err(Error::OutOfBounds { at, words: words.len(), window: self.words });
         }
-        let position = self.position(peer)?;
+        let position = self.seats.require(peer)?;
         self.refresh();
         Ok(self.batch(position, |batch| batch.write(at, words))?)
     }
 
     /// Waits until all that was written to `peer` has landed.
     pub fn flush(&mut self, peer: NodeId, deadline: impl Into<Deadline>) -> Result<()> {
-        let position = self.position(peer)?;
+        let position = self.seats.require(peer)?;
         let flushed = wait(self, &mut deadline.into(), |window| {
             window.refresh();
             match window.poll_flush(position) {
@@ -106,7 +106,7 @@ impl Window {
     /// Gives up on `peer`, live or lost: its inbox stops changing, its flush fails, and it no
     /// longer ends [`wait_until`](Self::wait_until).
     pub fn fence(&mut self, peer: NodeId) -> Result<()> {
-        let position = self.position(peer)?;
+        let position = self.seats.require(peer)?;
         let (label, us) = (self.presence.label(), self.presence.node().as_peer());
         let (ours, theirs) =
             (format!("fenced {us} from {label}"), format!("is fenced from {label}"));
@@ -202,8 +202,8 @@ impl Window {
 #[doc(hidden)]
 impl Window {
     #[inline]
-    pub fn position(&self, peer: NodeId) -> Result<usize> {
-        self.seats.position(peer).ok_or(Error::UnknownNode(peer))
+    pub fn position(&self, peer: NodeId) -> Option<usize> {
+        self.seats.position(peer)
     }
 
     #[inline]
@@ -237,10 +237,6 @@ impl Window {
     }
 
     #[inline]
-    pub fn anyone_lost(&self) -> bool {
-        self.anyone_lost
-    }
-
     pub fn lost(&self, position: usize) -> Option<&PeerLost> {
         self.seats[position].lost.as_ref()
     }
@@ -248,9 +244,11 @@ impl Window {
     /// A loss that ends every wait: a failure, or any once no peer is left.
     #[inline]
     pub fn obstacle(&self) -> Option<PeerLost> {
-        if !self.anyone_lost {
-            return None;
-        }
+        if self.anyone_lost { self.find_obstacle() } else { None }
+    }
+
+    #[cold]
+    fn find_obstacle(&self) -> Option<PeerLost> {
         let all_lost = self.seats.iter().all(|seat| seat.lost.is_some());
         let ends_waits = |seat: &Seat| {
             let lost = seat.lost.as_ref()?;
