@@ -42,3 +42,7 @@ pub use farside_fabric::{
     PeerLost, Sleep,
 };
 pub use transport::{Event, Transport, TransportError};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct TheWorkspaceReadmeRuns;
