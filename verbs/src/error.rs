@@ -92,6 +92,18 @@ pub enum Error {
     #[error("malformed connection data: {0}; pass exactly what the peer's `to_bytes` returned")]
     Malformed(&'static str),
 
+    /// The device, its driver or the kernel lacks a feature.
+    #[error("{feature} is unsupported on {device}: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// What was asked for.
+        feature: &'static str,
+        /// The device's name.
+        device: String,
+        /// What is lacking, and what to use instead.
+        reason: String,
+    },
+
     /// A request was not posted.
     #[error(transparent)]
     Refused(#[from] Refusal),

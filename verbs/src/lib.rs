@@ -48,15 +48,9 @@ mod queue_pair;
 
 pub use farside_rdma_core_sys as sys;
 
-pub use completion::{Classic, Completion, CompletionQueue, Failure, Operation, Reader, Token};
-pub use device::{
-    Device, DeviceInfo, DeviceOptions, Gid, GidEntry, GidKind, Lid, Limits, LinkLayer, Mtu, Port,
-    PortState,
-};
+pub use completion::*;
+pub use device::*;
 pub use domain::ProtectionDomain;
 pub use error::{Error, Result};
-pub use memory::{Buffer, ExposedRegion, RemoteAccess, RemoteKey, RemoteRegion};
-pub use queue_pair::{
-    Connected, Payload, PostError, QueuePair, QueuePairAddress, QueuePairBuilder, QueuePairNumber,
-    Refusal, Reliable, Request, Unconnected,
-};
+pub use memory::*;
+pub use queue_pair::*;

@@ -14,7 +14,8 @@ const INSTALL: &str = "install libibverbs-dev and libclang-dev (rdma-core-devel 
                        with dnf), then run `cargo install bindgen-cli`";
 
 /// Types that C passes as plain integers or opaque pointers, so that no prototype leads to them.
-const TYPES: &str = "ibv_(access_flags|gid_type|port_attr|qp_attr_mask|send_flags|wc_flags)|ib_uverbs_query_port_flags";
+const TYPES: &str = "ibv_(access_flags|cq_init_attr_mask|create_cq_(attr|wc)_flags|device_cap_flags|gid_type|port_attr\
+                     |qp_attr_mask|send_flags|srq_attr_mask|wc_flags)|verbs_context|ib_uverbs_query_port_flags";
 const CONSTANTS: &str = "IBV_LINK_LAYER_.*";
 
 /// Regenerates the types, the prototypes of the functions that `library.rs` loads, and the list of

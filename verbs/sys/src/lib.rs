@@ -37,5 +37,5 @@ mod generated {
 }
 
 pub use generated::types::*;
-pub use inline::{ibv_poll_cq, ibv_post_recv, ibv_post_send, ibv_req_notify_cq};
+pub use inline::*;
 pub use library::{Library, LoadError};

@@ -62,6 +62,17 @@ library! {
     "IBVERBS_1.1" fn ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
     "IBVERBS_1.1" fn ibv_query_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int, *mut ibv_qp_init_attr) -> c_int;
     "IBVERBS_1.1" fn ibv_destroy_qp(*mut ibv_qp) -> c_int;
+    "IBVERBS_1.1" fn ibv_create_srq(*mut ibv_pd, *mut ibv_srq_init_attr) -> *mut ibv_srq;
+    "IBVERBS_1.1" fn ibv_modify_srq(*mut ibv_srq, *mut ibv_srq_attr, c_int) -> c_int;
+    "IBVERBS_1.1" fn ibv_destroy_srq(*mut ibv_srq) -> c_int;
+    "IBVERBS_1.1" fn ibv_create_ah(*mut ibv_pd, *mut ibv_ah_attr) -> *mut ibv_ah;
+    "IBVERBS_1.1" fn ibv_init_ah_from_wc(*mut ibv_context, u8, *mut ibv_wc, *mut ibv_grh, *mut ibv_ah_attr) -> c_int;
+    "IBVERBS_1.1" fn ibv_destroy_ah(*mut ibv_ah) -> c_int;
+    "IBVERBS_1.1" fn ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
+    "IBVERBS_1.1" fn ibv_ack_async_event(*mut ibv_async_event);
+    "IBVERBS_1.1" fn ibv_fork_init() -> c_int;
+    "IBVERBS_1.12" fn ibv_reg_dmabuf_mr(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
+    "IBVERBS_1.13" fn ibv_is_fork_initialized() -> ibv_fork_status;
 }
 
 impl Library {
@@ -69,7 +80,7 @@ impl Library {
     ///
     /// # Errors
     ///
-    /// If the library is not installed, or is older than rdma-core 32.
+    /// If the library is not installed, or is older than rdma-core 35.
     pub fn get() -> Result<&'static Self, LoadError> {
         static LIBRARY: OnceLock<Result<Library, LoadError>> = OnceLock::new();
         let load = || Self::resolve(&SharedObject::open(c"libibverbs.so.1")?);
@@ -85,7 +96,7 @@ impl fmt::Display for LoadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "cannot load libibverbs: {}; install rdma-core 32 or later \
+            "cannot load libibverbs: {}; install rdma-core 35 or later \
              (`apt install ibverbs-providers` or `dnf install libibverbs`)",
             self.0
         )

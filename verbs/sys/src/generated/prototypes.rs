@@ -8,6 +8,11 @@ unsafe extern "C" {
     pub fn ibv_get_device_name(device: *mut ibv_device) -> *const libc::c_char;
     pub fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context;
     pub fn ibv_close_device(context: *mut ibv_context) -> libc::c_int;
+    pub fn ibv_get_async_event(
+        context: *mut ibv_context,
+        event: *mut ibv_async_event,
+    ) -> libc::c_int;
+    pub fn ibv_ack_async_event(event: *mut ibv_async_event);
     pub fn ibv_query_device(
         context: *mut ibv_context,
         device_attr: *mut ibv_device_attr,
@@ -32,6 +37,14 @@ unsafe extern "C" {
         length: usize,
         access: libc::c_int,
     ) -> *mut ibv_mr;
+    pub fn ibv_reg_dmabuf_mr(
+        pd: *mut ibv_pd,
+        offset: u64,
+        length: usize,
+        iova: u64,
+        fd: libc::c_int,
+        access: libc::c_int,
+    ) -> *mut ibv_mr;
     pub fn ibv_dereg_mr(mr: *mut ibv_mr) -> libc::c_int;
     pub fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel;
     pub fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> libc::c_int;
@@ -49,6 +62,13 @@ unsafe extern "C" {
         cq_context: *mut *mut libc::c_void,
     ) -> libc::c_int;
     pub fn ibv_ack_cq_events(cq: *mut ibv_cq, nevents: libc::c_uint);
+    pub fn ibv_create_srq(pd: *mut ibv_pd, srq_init_attr: *mut ibv_srq_init_attr) -> *mut ibv_srq;
+    pub fn ibv_modify_srq(
+        srq: *mut ibv_srq,
+        srq_attr: *mut ibv_srq_attr,
+        srq_attr_mask: libc::c_int,
+    ) -> libc::c_int;
+    pub fn ibv_destroy_srq(srq: *mut ibv_srq) -> libc::c_int;
     pub fn ibv_create_qp(pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> *mut ibv_qp;
     pub fn ibv_modify_qp(
         qp: *mut ibv_qp,
@@ -62,4 +82,15 @@ unsafe extern "C" {
         init_attr: *mut ibv_qp_init_attr,
     ) -> libc::c_int;
     pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> libc::c_int;
+    pub fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah;
+    pub fn ibv_init_ah_from_wc(
+        context: *mut ibv_context,
+        port_num: u8,
+        wc: *mut ibv_wc,
+        grh: *mut ibv_grh,
+        ah_attr: *mut ibv_ah_attr,
+    ) -> libc::c_int;
+    pub fn ibv_destroy_ah(ah: *mut ibv_ah) -> libc::c_int;
+    pub fn ibv_fork_init() -> libc::c_int;
+    pub fn ibv_is_fork_initialized() -> ibv_fork_status;
 }
