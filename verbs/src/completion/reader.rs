@@ -31,6 +31,24 @@ pub unsafe trait Cursor {
 
     /// The immediate of the current entry, a successful receive.
     fn immediate(&self) -> Option<u32>;
+
+    /// The number of the local queue pair that the current entry, failed or not, belongs to.
+    fn queue_pair(&self) -> u32;
+
+    /// The remote key that the current entry, a successful receive, invalidated.
+    fn invalidated_key(&self) -> Option<u32>;
+
+    /// The number of the queue pair that sent the current entry, a datagram that was received.
+    fn source_queue_pair(&self) -> u32;
+
+    /// The LID that the current entry, a datagram that was received, came from.
+    fn source_lid(&self) -> u16;
+
+    /// The service level of the current entry, a datagram that was received.
+    fn service_level(&self) -> u8;
+
+    /// Whether the current entry, a datagram that was received, has a global route header.
+    fn has_grh(&self) -> bool;
 }
 
 /// The fields that every entry has, failed or not.
@@ -98,6 +116,39 @@ unsafe impl Cursor for Classic {
         // SAFETY: both members of the union are plain 32-bit integers.
         let immediate = u32::from_be(unsafe { entry.__bindgen_anon_1.imm_data });
         (entry.wc_flags & sys::IBV_WC_WITH_IMM != 0).then_some(immediate)
+    }
+
+    #[inline]
+    fn queue_pair(&self) -> u32 {
+        self.entry().qp_num
+    }
+
+    #[inline]
+    fn invalidated_key(&self) -> Option<u32> {
+        let entry = self.entry();
+        // SAFETY: both members of the union are plain 32-bit integers.
+        let key = unsafe { entry.__bindgen_anon_1.invalidated_rkey };
+        (entry.wc_flags & sys::IBV_WC_WITH_INV != 0).then_some(key)
+    }
+
+    #[inline]
+    fn source_queue_pair(&self) -> u32 {
+        self.entry().src_qp
+    }
+
+    #[inline]
+    fn source_lid(&self) -> u16 {
+        self.entry().slid
+    }
+
+    #[inline]
+    fn service_level(&self) -> u8 {
+        self.entry().sl
+    }
+
+    #[inline]
+    fn has_grh(&self) -> bool {
+        self.entry().wc_flags & sys::IBV_WC_GRH != 0
     }
 }
 
