@@ -34,7 +34,7 @@ pub enum Operation {
 #[doc(alias = "ibv_wc")]
 pub struct Completion<'a, R = Classic> {
     finished: Finished,
-    reader: &'a R,
+    pub(super) reader: &'a R,
 }
 
 impl<'a, R: Reader> Completion<'a, R> {
@@ -105,7 +105,7 @@ impl<'a, R: Reader> Completion<'a, R> {
 
     /// Only then do the reader's fields describe this request.
     #[inline]
-    fn has_arrived(&self) -> bool {
+    pub(super) fn has_arrived(&self) -> bool {
         self.finished.request.operation == Operation::Receive && self.finished.status.is_ok()
     }
 }

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use super::{QueuePair, QueuePairAddress, Reliable, Unconnected};
-use crate::{Device, Error, Gid, Lid, LinkLayer, Result, sys};
+use crate::{Device, Error, Gid, Lid, LinkLayer, Mtu, Result, sys};
 
 /// The code for 10.24 ms: how long we ask a sender to pause when we have no receive posted.
 const RECEIVER_PAUSE: u8 = 20;
@@ -22,10 +22,9 @@ impl QueuePair<Reliable, Unconnected> {
     /// No packet is sent, so success does not prove that the peer exists. It has until the retries
     /// of the first request run out. After an error, posted receives come back as abandoned.
     #[doc(alias = "ibv_modify_qp")]
-    pub fn connect(self, peer: &QueuePairAddress) -> Result<QueuePair<Reliable>> {
-        let Self { mut handle, mut address, settings, message_limit, unreported, marker: _ } = self;
-        let device = handle.held.domain.device().clone();
-        address.mtu = address.mtu.min(peer.mtu);
+    pub fn connect(mut self, peer: &QueuePairAddress) -> Result<QueuePair<Reliable>> {
+        let device = self.handle.held.domain.device().clone();
+        let address = QueuePairAddress { mtu: self.mtu().min(peer.mtu), ..self.address };
 
         let receiving = sys::ibv_qp_attr {
             qp_state: sys::IBV_QPS_RTR,
@@ -34,7 +33,7 @@ impl QueuePair<Reliable, Unconnected> {
             dest_qp_num: peer.number.0,
             rq_psn: peer.first_packet,
             max_dest_rd_atomic: address.reads_served,
-            min_rnr_timer: RECEIVER_PAUSE,
+            min_rnr_timer: self.patience().receiver_pause,
             ..Default::default()
         };
         let mask = sys::IBV_QP_AV
@@ -43,7 +42,7 @@ impl QueuePair<Reliable, Unconnected> {
             | sys::IBV_QP_RQ_PSN
             | sys::IBV_QP_MAX_DEST_RD_ATOMIC
             | sys::IBV_QP_MIN_RNR_TIMER;
-        handle.modify("find a path", receiving, mask).map_err(|error| {
+        self.modify("find a path", receiving, mask).map_err(|error| {
             unreachable(
                 &device,
                 peer,
@@ -51,16 +50,13 @@ impl QueuePair<Reliable, Unconnected> {
             )
         })?;
 
+        let patience = self.patience();
         let sending = sys::ibv_qp_attr {
             qp_state: sys::IBV_QPS_RTS,
             sq_psn: address.first_packet,
-            timeout: timeout_code(settings.ack_timeout),
-            retry_cnt: settings.retries,
-            rnr_retry: if settings.waits_for_receives {
-                RECEIVER_RETRIES_WITHOUT_END
-            } else {
-                RECEIVER_RETRIES
-            },
+            timeout: patience.timeout,
+            retry_cnt: patience.retries,
+            rnr_retry: patience.receiver_retries,
             max_rd_atomic: device.info().limits.reads_issued.min(peer.reads_served),
             ..Default::default()
         };
@@ -69,11 +65,51 @@ impl QueuePair<Reliable, Unconnected> {
             | sys::IBV_QP_RETRY_CNT
             | sys::IBV_QP_RNR_RETRY
             | sys::IBV_QP_MAX_QP_RD_ATOMIC;
-        handle.modify("make a queue pair ready to send", sending, mask)?;
+        self.modify("make a queue pair ready to send", sending, mask)?;
 
         tracing::debug!(?address, ?peer, "connected a queue pair");
-        Ok(QueuePair { handle, address, settings, message_limit, unreported, marker: PhantomData })
+        Ok(self.into_connected(address.mtu))
     }
+
+    /// Moves to the state in `attributes`, and sets the others that `mask` names.
+    pub(crate) fn modify(
+        &mut self,
+        action: &'static str,
+        attributes: sys::ibv_qp_attr,
+        mask: sys::ibv_qp_attr_mask,
+    ) -> Result<()> {
+        self.handle.modify(action, attributes, mask)
+    }
+
+    pub(crate) fn patience(&self) -> Patience {
+        let waits = self.settings.waits_for_receives;
+        Patience {
+            timeout: timeout_code(self.settings.ack_timeout),
+            retries: self.settings.retries,
+            receiver_retries: if waits { RECEIVER_RETRIES_WITHOUT_END } else { RECEIVER_RETRIES },
+            receiver_pause: RECEIVER_PAUSE,
+        }
+    }
+
+    /// Records that [`modify`](Self::modify) has made it ready to send packets of `mtu`.
+    pub(crate) fn into_connected(self, mtu: Mtu) -> QueuePair<Reliable> {
+        let Self { handle, address, settings, message_limit, unreported, marker: _ } = self;
+        let address = QueuePairAddress { mtu, ..address };
+        QueuePair { handle, address, settings, message_limit, unreported, marker: PhantomData }
+    }
+}
+
+/// How long a reliable queue pair keeps trying, in the codes of `ibv_qp_attr`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Patience {
+    /// `timeout`
+    pub(crate) timeout: u8,
+    /// `retry_cnt`
+    pub(crate) retries: u8,
+    /// `rnr_retry`
+    pub(crate) receiver_retries: u8,
+    /// `min_rnr_timer`
+    pub(crate) receiver_pause: u8,
 }
 
 fn path(device: &Device, peer: &QueuePairAddress) -> Result<sys::ibv_ah_attr> {

@@ -18,7 +18,7 @@ use handle::Handle;
 pub use refusal::{PostError, Refusal};
 pub use request::{Payload, Request};
 
-use crate::{Mtu, Result, sys};
+use crate::{Mtu, ProtectionDomain, Result, sys};
 
 /// The transport that delivers every request once and in order, to one peer.
 #[derive(Debug)]
@@ -63,6 +63,11 @@ impl<T, S> QueuePair<T, S> {
     /// Its number, which completions carry too.
     pub fn number(&self) -> QueuePairNumber {
         self.address.number
+    }
+
+    /// The protection domain that it was made from.
+    pub fn domain(&self) -> &ProtectionDomain {
+        &self.handle.held.domain
     }
 
     /// What the peer needs in order to connect to it.
