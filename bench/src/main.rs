@@ -3,6 +3,7 @@
 //! Each command starts its own processes, or joins the job of the launcher that started it.
 
 mod cases;
+mod cq_poll;
 mod demo;
 mod floor;
 mod pair;
@@ -47,6 +48,8 @@ enum Command {
     TagLatency(Options),
     /// From a put to a table until the other member sees it
     SstLatency(Options),
+    /// Drain a completion queue with each reader, and with C
+    CqPoll(Sampling),
 }
 
 #[derive(Debug, Args)]
@@ -56,7 +59,13 @@ struct Options {
           value_parser = clap::value_parser!(u32).range(..=1 << 30))]
     size: u32,
 
-    /// How many timed batches to run, each of about 10 ms
+    #[command(flatten)]
+    sampling: Sampling,
+}
+
+#[derive(Debug, Args)]
+struct Sampling {
+    /// How many timed batches to run
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     samples: u32,
 
@@ -82,6 +91,7 @@ fn main() -> ExitCode {
         Command::AmRate(options) => measure(builder, Case::AmRate, &options),
         Command::TagLatency(options) => measure(builder, Case::TagLatency, &options),
         Command::SstLatency(options) => measure(builder, Case::SstLatency, &options),
+        Command::CqPoll(Sampling { samples, json }) => cq_poll::run(samples, json),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -103,8 +113,10 @@ fn in_job(builder: NodeBuilder, size: u32, work: impl FnOnce(&Node) -> Result<()
 fn measure(builder: NodeBuilder, case: Case, options: &Options) -> Result<()> {
     case.check_size(options.size as usize)?;
     in_job(builder, 2, |node| {
-        match sampling::run(node, case, options.size as usize, options.samples)? {
-            Some(report) if options.json => println!("{}", serde_json::to_string(&report)?),
+        match sampling::run(node, case, options.size as usize, options.sampling.samples)? {
+            Some(report) if options.sampling.json => {
+                println!("{}", serde_json::to_string(&report)?)
+            }
             Some(report) => println!("{report}"),
             None => {}
         }
