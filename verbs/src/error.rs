@@ -87,6 +87,16 @@ pub enum Error {
         reason: String,
     },
 
+    /// The connection manager could not do what was asked.
+    #[error("cannot {action}: {reason}")]
+    #[non_exhaustive]
+    ConnectionManager {
+        /// What was attempted.
+        action: &'static str,
+        /// What went wrong, and the cure.
+        reason: String,
+    },
+
     /// The bytes are not a [`QueuePairAddress`](crate::QueuePairAddress) or a
     /// [`RemoteRegion`](crate::RemoteRegion).
     #[error("malformed connection data: {0}; pass exactly what the peer's `to_bytes` returned")]

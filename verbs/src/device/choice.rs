@@ -35,7 +35,7 @@ pub(super) fn best<'a>(
             ));
         }
         for port in info.ports.iter().filter(|port| options.port.is_none_or(|n| n == port.number)) {
-            match best_gid(port, options.gid_index) {
+            match best_gid(port, options) {
                 Ok(gid) => usable.push(Choice { device, port, gid }),
                 Err(fault) => faults.push(format!("{name} port {} {fault}", port.number)),
             }
@@ -57,7 +57,7 @@ pub(super) fn best<'a>(
     usable.into_iter().min_by_key(rank).ok_or(faults)
 }
 
-fn best_gid(port: &Port, index: Option<u8>) -> Result<&GidEntry, String> {
+fn best_gid<'a>(port: &'a Port, options: &DeviceOptions) -> Result<&'a GidEntry, String> {
     match port.state {
         PortState::Active => {}
         PortState::Down => return Err("is down; check its cable, and `ip link` for RoCE".into()),
@@ -67,12 +67,18 @@ fn best_gid(port: &Port, index: Option<u8>) -> Result<&GidEntry, String> {
         GidKind::InfiniBand => (false, false, false),
         kind => (kind == GidKind::RoceV1, entry.gid.is_link_local(), entry.gid.to_ip().is_ipv6()),
     };
-    let best =
-        port.gids.iter().min_by_key(rank).ok_or("has no GID; give its interface an IP address")?;
-    let Some(index) = index else { return Ok(best) };
-    port.gids.iter().find(|entry| entry.index == index).ok_or_else(|| {
+    if port.gids.is_empty() {
+        return Err("has no GID; give its interface an IP address".into());
+    }
+    let fits = |entry: &&GidEntry| {
+        options.gid_index.is_none_or(|index| index == entry.index)
+            && options.gid.is_none_or(|gid| gid == entry.gid)
+    };
+    port.gids.iter().filter(fits).min_by_key(rank).ok_or_else(|| {
+        let index = options.gid_index.map(|index| format!(" {index}")).unwrap_or_default();
+        let gid = options.gid.map(|gid| format!(" with the address {gid}")).unwrap_or_default();
         let entries: Vec<_> = port.gids.iter().map(GidEntry::to_string).collect();
-        format!("has no GID {index}; choose from {}", entries.join(", "))
+        format!("has no GID{index}{gid}; choose from {}", entries.join(", "))
     })
 }
 
@@ -157,6 +163,14 @@ mod tests {
     fn a_requested_gid_is_used_even_if_another_is_better() {
         let devices = [roce("a", 0, &["fe80::1", "192.0.2.1"])];
         assert_eq!(chosen(&devices, Device::options().gid_index(0)), ("a", 0));
+    }
+
+    #[test]
+    fn a_requested_address_finds_its_device_and_its_best_entry() {
+        let devices = [roce("a", 0, &["192.0.2.1"]), roce("b", 0, &["192.0.2.2", "192.0.2.3"])];
+        let options = Device::options().gid(IpAddr::from([192, 0, 2, 3]).into());
+        assert_eq!(chosen(&devices, options.clone()), ("b", 3));
+        assert!(faults(devices[0].clone(), options).contains("no GID with the address 192.0.2.3"));
     }
 
     #[test]

@@ -6,12 +6,16 @@ use std::ptr::{self, NonNull};
 
 use nix::errno::Errno;
 
-use super::{DeviceInfo, Gid, GidEntry, GidKind, Lid, Limits, LinkLayer, Mtu, Port, PortState};
+use super::{
+    Atomicity, DeviceInfo, Gid, GidEntry, GidKind, Lid, Limits, LinkLayer, Mtu, Port, PortState,
+};
 use crate::error::{created, released, succeeded};
 use crate::{Error, Result, sys};
 
 /// The vendor ids of soft-RoCE, in old and new kernels, and of soft-iWARP.
 const SOFTWARE_VENDORS: [u32; 3] = [0, 0xff_ffff, 0x62_6d74];
+
+const TYPE_2_WINDOWS: u32 = sys::IBV_DEVICE_MEM_WINDOW_TYPE_2A | sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
 
 pub(super) struct DeviceList {
     library: &'static sys::Library,
@@ -116,6 +120,16 @@ impl Context {
                 region_len: device.max_mr_size as usize,
                 reads_issued: device.max_qp_init_rd_atom.try_into().unwrap_or(u8::MAX),
                 reads_served: device.max_qp_rd_atom.try_into().unwrap_or(u8::MAX),
+                buffers_per_request: device.max_sge as usize,
+                buffers_per_read: device.max_sge_rd as usize,
+                shared_queue_depth: device.max_srq_wr as usize,
+                buffers_per_shared_receive: device.max_srq_sge as usize,
+                atomicity: match device.atomic_cap {
+                    sys::IBV_ATOMIC_HCA => Atomicity::Device,
+                    sys::IBV_ATOMIC_GLOB => Atomicity::Global,
+                    _ => Atomicity::Unsupported,
+                },
+                has_memory_windows: device.device_cap_flags & TYPE_2_WINDOWS != 0,
             },
             ports: ports
                 .iter()

@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use context::{Context, DeviceList};
-pub use info::{DeviceInfo, Limits};
+pub use info::{Atomicity, DeviceInfo, Limits};
 pub use port::{Gid, GidEntry, GidKind, Lid, LinkLayer, Mtu, Port, PortState};
 
 use crate::{CompletionQueue, Error, ProtectionDomain, Result, sys};
@@ -113,6 +113,7 @@ pub struct DeviceOptions {
     name: Option<String>,
     port: Option<u8>,
     gid_index: Option<u8>,
+    gid: Option<Gid>,
 }
 
 impl DeviceOptions {
@@ -129,6 +130,11 @@ impl DeviceOptions {
     /// Takes only this entry of the port's GID table.
     pub fn gid_index(self, index: u8) -> Self {
         Self { gid_index: Some(index), ..self }
+    }
+
+    /// Takes only an entry that holds this address. On RoCE, `Gid::from` makes one from an IP address.
+    pub fn gid(self, gid: Gid) -> Self {
+        Self { gid: Some(gid), ..self }
     }
 
     /// Opens the best port that fits.

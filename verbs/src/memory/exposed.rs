@@ -1,6 +1,7 @@
 //! Memory that peers reach without our help.
 
 use std::slice;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::registration::Registration;
@@ -15,6 +16,8 @@ bitflags::bitflags! {
         const READ = sys::IBV_ACCESS_REMOTE_READ;
         /// [`Request::write`](crate::Request::write), with or without an immediate.
         const WRITE = sys::IBV_ACCESS_REMOTE_WRITE;
+        /// Fetch-and-add and compare-and-swap, on aligned words.
+        const ATOMIC = sys::IBV_ACCESS_REMOTE_ATOMIC;
     }
 }
 
@@ -35,8 +38,19 @@ impl RemoteAccess {
 #[derive(Debug)]
 #[doc(alias = "ibv_mr")]
 pub struct ExposedRegion {
-    registration: Registration,
+    registration: Arc<Registration>,
     len: usize,
+}
+
+impl ProtectionDomain {
+    /// Like [`expose`](Self::expose), and lets memory windows be bound to the region.
+    ///
+    /// A window grants access of its own, so `access` may be empty. While a window is bound, the
+    /// memory stays registered, and `access` stays granted, even if the region is dropped.
+    #[doc(alias = "IBV_ACCESS_MW_BIND")]
+    pub fn expose_for_windows(&self, len: usize, access: RemoteAccess) -> Result<ExposedRegion> {
+        ExposedRegion::with_flags(self, len, access.to_flags() | sys::IBV_ACCESS_MW_BIND)
+    }
 }
 
 impl ExposedRegion {
@@ -45,8 +59,16 @@ impl ExposedRegion {
         len: usize,
         access: RemoteAccess,
     ) -> Result<Self> {
-        let flags = access.to_flags() | sys::IBV_ACCESS_LOCAL_WRITE;
-        Ok(Self { registration: Registration::new(domain, len, flags)?, len })
+        Self::with_flags(domain, len, access.to_flags())
+    }
+
+    fn with_flags(
+        domain: &ProtectionDomain,
+        len: usize,
+        flags: sys::ibv_access_flags,
+    ) -> Result<Self> {
+        let registration = Registration::new(domain, len, flags | sys::IBV_ACCESS_LOCAL_WRITE)?;
+        Ok(Self { registration: Arc::new(registration), len })
     }
 
     /// The memory as words. If its length is no multiple of 8, peers reach part of the last one.
@@ -66,5 +88,11 @@ impl ExposedRegion {
     /// The C region, which stays owned by this value.
     pub fn as_raw(&self) -> *mut sys::ibv_mr {
         self.registration.as_raw()
+    }
+
+    /// A clone of this keeps the memory mapped and registered.
+    #[allow(dead_code)]
+    pub(crate) fn registration(&self) -> &Arc<Registration> {
+        &self.registration
     }
 }

@@ -7,4 +7,6 @@ mod remote;
 
 pub use buffer::Buffer;
 pub use exposed::{ExposedRegion, RemoteAccess};
+#[allow(unused_imports)]
+pub(crate) use registration::Registration;
 pub use remote::{RemoteKey, RemoteRegion};

@@ -12,9 +12,10 @@ use crate::{Error, ProtectionDomain, Result, sys};
 
 /// Zeroed, page-aligned memory that stays mapped for as long as the device can reach it.
 #[derive(Debug)]
-pub(super) struct Registration {
+pub(crate) struct Registration {
     raw: NonNull<sys::ibv_mr>,
     pages: ManuallyDrop<MmapRaw>,
+    access: sys::ibv_access_flags,
     domain: ProtectionDomain,
 }
 
@@ -48,7 +49,7 @@ impl Registration {
             )
         };
         let raw = NonNull::new(raw).ok_or_else(|| explain(Errno::last(), len))?;
-        Ok(Self { raw, pages: ManuallyDrop::new(pages), domain: domain.clone() })
+        Ok(Self { raw, pages: ManuallyDrop::new(pages), access, domain: domain.clone() })
     }
 
     #[inline]
@@ -57,12 +58,17 @@ impl Registration {
     }
 
     #[inline]
-    pub(super) fn domain(&self) -> &ProtectionDomain {
+    pub(crate) fn domain(&self) -> &ProtectionDomain {
         &self.domain
     }
 
-    pub(super) fn as_raw(&self) -> *mut sys::ibv_mr {
+    pub(crate) fn as_raw(&self) -> *mut sys::ibv_mr {
         self.raw.as_ptr()
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn allows_windows(&self) -> bool {
+        self.access & sys::IBV_ACCESS_MW_BIND != 0
     }
 
     #[inline]
