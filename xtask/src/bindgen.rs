@@ -9,8 +9,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-const HEADER: &str = "/usr/include/infiniband/verbs.h";
-const INSTALL: &str = "install libibverbs-dev and libclang-dev (rdma-core-devel and clang-devel \
+/// It includes `infiniband/verbs.h`.
+const HEADER: &str = "/usr/include/rdma/rdma_cma.h";
+const INSTALL: &str = "install librdmacm-dev and libclang-dev (rdma-core-devel and clang-devel \
                        with dnf), then run `cargo install bindgen-cli`";
 
 /// Types that C passes as plain integers or opaque pointers, so that no prototype leads to them.
@@ -38,7 +39,7 @@ pub(crate) fn run() -> Result<()> {
 }
 
 fn loaded_functions(library: &str) -> Vec<&str> {
-    let declarations = library.lines().filter(|line| line.trim_start().starts_with("\"IBVERBS_"));
+    let declarations = library.lines().filter(|line| line.trim_start().starts_with('"'));
     declarations.filter_map(|line| Some(line.split_once(" fn ")?.1.split_once('(')?.0)).collect()
 }
 
@@ -88,7 +89,7 @@ fn name_between<'a>(line: &'a str, before: &str, after: char) -> Option<&'a str>
 
 fn write(path: &Path, imports: &str, items: &str) -> Result<()> {
     let banner =
-        "// Written by `cargo xtask bindgen` from rdma-core's <infiniband/verbs.h>. Do not edit.";
+        "// Written by `cargo xtask bindgen` from rdma-core's headers. Do not edit.";
     fs::write(path, format!("{banner}\n\n{imports}\n\n{items}"))
         .with_context(|| format!("cannot write {}", path.display()))?;
     let formatted = Command::new("rustfmt").args(["--edition", "2024"]).arg(path).status();

@@ -1,6 +1,6 @@
-//! Declarations of rdma-core's libibverbs, which is loaded at run time.
+//! Declarations of rdma-core's libibverbs and librdmacm, which are loaded at run time.
 //!
-//! Building needs no headers or C compiler, and a program starts on a host without the library.
+//! Building needs no headers or C compiler, and a program starts on a host without them.
 //! Names and meanings are those of the C manual pages. For a safe interface, see `farside-verbs`.
 //!
 //! ```
@@ -22,12 +22,13 @@
 //! }
 //! ```
 //!
-//! Exported functions are fields of [`Library`]. Those that the header defines inline, such as
-//! [`ibv_post_send`], are plain functions here. They call the provider directly, as in C, so
-//! loading at run time costs the data path nothing.
+//! Exported functions are fields of [`Library`] and [`CmLibrary`]. Those that the header defines
+//! inline, such as [`ibv_post_send`], are plain functions here. They call the provider directly, as
+//! in C, so loading at run time costs the data path nothing.
 
 mod inline;
 mod library;
+mod loader;
 
 #[allow(missing_debug_implementations, missing_docs, non_camel_case_types, unreachable_pub)]
 #[allow(non_snake_case, clippy::undocumented_unsafe_blocks)]
@@ -38,4 +39,5 @@ mod generated {
 
 pub use generated::types::*;
 pub use inline::*;
-pub use library::{Library, LoadError};
+pub use library::{CmLibrary, Library};
+pub use loader::LoadError;

@@ -1,27 +1,32 @@
-//! Loading libibverbs, and the table of its exported functions.
+//! The tables of functions that libibverbs and librdmacm export.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::mem;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
-use std::{fmt, mem};
 
 use crate::generated::prototypes;
 use crate::generated::types::*;
+use crate::loader::{LoadError, Package, SharedObject};
 
-/// Declares [`Library`]. `cargo xtask bindgen` reads its list of functions from the call below.
+/// Declares a table. `cargo xtask bindgen` reads its list of functions from the calls below.
 macro_rules! library {
-    ($($version:literal fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
-        /// The exported functions of libibverbs.
+    (
+        $(#[$documentation:meta])*
+        $table:ident:
+        $($version:literal fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)*
+    ) => {
+        $(#[$documentation])*
         #[derive(Debug)]
         #[non_exhaustive]
-        pub struct Library {
+        pub struct $table {
             $(
                 #[doc = concat!("`", stringify!($name), "`, at symbol version `", $version, "`.")]
                 pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,
             )*
         }
 
-        impl Library {
+        impl $table {
             fn resolve(object: &SharedObject) -> Result<Self, LoadError> {
                 Ok(Self {
                     $($name: {
@@ -40,6 +45,8 @@ macro_rules! library {
 }
 
 library! {
+    /// The exported functions of libibverbs.
+    Library:
     "IBVERBS_1.1" fn ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
     "IBVERBS_1.1" fn ibv_free_device_list(*mut *mut ibv_device);
     "IBVERBS_1.1" fn ibv_get_device_name(*mut ibv_device) -> *const c_char;
@@ -75,6 +82,9 @@ library! {
     "IBVERBS_1.13" fn ibv_is_fork_initialized() -> ibv_fork_status;
 }
 
+const VERBS: Package =
+    Package { file: c"libibverbs.so.1", name: "libibverbs", apt: "ibverbs-providers" };
+
 impl Library {
     /// Loads `libibverbs.so.1` on the first call. It stays loaded, as its providers require.
     ///
@@ -83,54 +93,45 @@ impl Library {
     /// If the library is not installed, or is older than rdma-core 35.
     pub fn get() -> Result<&'static Self, LoadError> {
         static LIBRARY: OnceLock<Result<Library, LoadError>> = OnceLock::new();
-        let load = || Self::resolve(&SharedObject::open(c"libibverbs.so.1")?);
+        let load = || Self::resolve(&SharedObject::open(&VERBS)?);
         LIBRARY.get_or_init(load).as_ref().map_err(Clone::clone)
     }
 }
 
-/// libibverbs is missing or too old.
-#[derive(Clone, Debug)]
-pub struct LoadError(String);
-
-impl fmt::Display for LoadError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "cannot load libibverbs: {}; install rdma-core 35 or later \
-             (`apt install ibverbs-providers` or `dnf install libibverbs`)",
-            self.0
-        )
-    }
+library! {
+    /// The exported functions of librdmacm, the connection manager's library.
+    CmLibrary:
+    "RDMACM_1.0" fn rdma_create_event_channel() -> *mut rdma_event_channel;
+    "RDMACM_1.0" fn rdma_destroy_event_channel(*mut rdma_event_channel);
+    "RDMACM_1.0" fn rdma_get_cm_event(*mut rdma_event_channel, *mut *mut rdma_cm_event) -> c_int;
+    "RDMACM_1.0" fn rdma_ack_cm_event(*mut rdma_cm_event) -> c_int;
+    "RDMACM_1.0" fn rdma_create_id(*mut rdma_event_channel, *mut *mut rdma_cm_id, *mut c_void, rdma_port_space) -> c_int;
+    "RDMACM_1.0" fn rdma_migrate_id(*mut rdma_cm_id, *mut rdma_event_channel) -> c_int;
+    "RDMACM_1.0" fn rdma_destroy_id(*mut rdma_cm_id) -> c_int;
+    "RDMACM_1.0" fn rdma_bind_addr(*mut rdma_cm_id, *mut sockaddr) -> c_int;
+    "RDMACM_1.0" fn rdma_listen(*mut rdma_cm_id, c_int) -> c_int;
+    "RDMACM_1.0" fn rdma_resolve_addr(*mut rdma_cm_id, *mut sockaddr, *mut sockaddr, c_int) -> c_int;
+    "RDMACM_1.0" fn rdma_resolve_route(*mut rdma_cm_id, c_int) -> c_int;
+    "RDMACM_1.0" fn rdma_connect(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
+    "RDMACM_1.0" fn rdma_accept(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
+    "RDMACM_1.0" fn rdma_reject(*mut rdma_cm_id, *const c_void, u8) -> c_int;
+    "RDMACM_1.0" fn rdma_disconnect(*mut rdma_cm_id) -> c_int;
+    "RDMACM_1.2" fn rdma_init_qp_attr(*mut rdma_cm_id, *mut ibv_qp_attr, *mut c_int) -> c_int;
+    "RDMACM_1.2" fn rdma_establish(*mut rdma_cm_id) -> c_int;
 }
 
-impl std::error::Error for LoadError {}
+const CM: Package = Package { file: c"librdmacm.so.1", name: "librdmacm", apt: "librdmacm1" };
 
-/// A handle from `dlopen` that is never closed.
-struct SharedObject(NonNull<c_void>);
-
-impl SharedObject {
-    fn open(name: &CStr) -> Result<Self, LoadError> {
-        // SAFETY: `name` is a C string, and the initialisers of system libraries are sound to run.
-        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
-        NonNull::new(handle).map(Self).ok_or_else(|| {
-            // SAFETY: after a failure, `dlerror` gives a C string that lasts until this thread's
-            // next call to the loader.
-            LoadError(unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy().into_owned())
-        })
-    }
-
-    /// Names the version, since libibverbs exports most names twice, for structures that differ.
-    fn symbol(&self, name: &str, version: &str) -> Result<NonNull<c_void>, LoadError> {
-        let missing = || LoadError(format!("it has no {name}@{version}"));
-        let name = CString::new(name).map_err(|_| missing())?;
-        let version = CString::new(version).map_err(|_| missing())?;
-        // SAFETY: the handle is open, and both names are C strings.
-        #[cfg(target_env = "gnu")]
-        let address = unsafe { libc::dlvsym(self.0.as_ptr(), name.as_ptr(), version.as_ptr()) };
-        // SAFETY: as above. musl knows only default versions, which are the ones that we list.
-        #[cfg(not(target_env = "gnu"))]
-        let (address, _) = (unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) }, version);
-        NonNull::new(address).ok_or_else(missing)
+impl CmLibrary {
+    /// Loads `librdmacm.so.1` on the first call. It stays loaded.
+    ///
+    /// # Errors
+    ///
+    /// If the library is not installed, or is too old.
+    pub fn get() -> Result<&'static Self, LoadError> {
+        static LIBRARY: OnceLock<Result<CmLibrary, LoadError>> = OnceLock::new();
+        let load = || Self::resolve(&SharedObject::open(&CM)?);
+        LIBRARY.get_or_init(load).as_ref().map_err(Clone::clone)
     }
 }
 
@@ -140,14 +141,24 @@ mod tests {
 
     #[test]
     fn a_missing_library_is_an_error_that_says_what_to_install() {
-        let error = SharedObject::open(c"libfarside-absent.so").err().unwrap().to_string();
-        assert!(error.contains("libfarside-absent.so") && error.contains("apt install"), "{error}");
+        let absent = const { &Package { file: c"libfarside-absent.so", ..VERBS } };
+        let error = SharedObject::open(absent).err().unwrap().to_string();
+        assert!(error.contains("libfarside-absent.so"), "{error}");
+        assert!(error.contains("apt install ibverbs-providers"), "{error}");
+    }
+
+    #[test]
+    fn a_missing_connection_manager_is_an_error_that_names_its_own_package() {
+        let absent = const { &Package { file: c"libfarside-absent.so", ..CM } };
+        let error = SharedObject::open(absent).err().unwrap().to_string();
+        assert!(error.starts_with("cannot load librdmacm"), "{error}");
+        assert!(error.contains("apt install librdmacm1"), "{error}");
     }
 
     #[test]
     #[cfg(target_env = "gnu")]
     fn a_library_without_a_function_is_an_error_that_names_it() {
-        let object = SharedObject::open(c"libc.so.6").unwrap();
+        let object = SharedObject::open(&Package { file: c"libc.so.6", ..VERBS }).unwrap();
         let error = Library::resolve(&object).unwrap_err().to_string();
         assert!(error.contains("ibv_get_device_list@IBVERBS_1.1"), "{error}");
     }

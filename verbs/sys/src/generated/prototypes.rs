@@ -1,4 +1,4 @@
-// Written by `cargo xtask bindgen` from rdma-core's <infiniband/verbs.h>. Do not edit.
+// Written by `cargo xtask bindgen` from rdma-core's headers. Do not edit.
 
 use super::types::*;
 
@@ -93,4 +93,42 @@ unsafe extern "C" {
     pub fn ibv_destroy_ah(ah: *mut ibv_ah) -> libc::c_int;
     pub fn ibv_fork_init() -> libc::c_int;
     pub fn ibv_is_fork_initialized() -> ibv_fork_status;
+    pub fn rdma_create_event_channel() -> *mut rdma_event_channel;
+    pub fn rdma_destroy_event_channel(channel: *mut rdma_event_channel);
+    pub fn rdma_create_id(
+        channel: *mut rdma_event_channel,
+        id: *mut *mut rdma_cm_id,
+        context: *mut libc::c_void,
+        ps: rdma_port_space,
+    ) -> libc::c_int;
+    pub fn rdma_destroy_id(id: *mut rdma_cm_id) -> libc::c_int;
+    pub fn rdma_bind_addr(id: *mut rdma_cm_id, addr: *mut sockaddr) -> libc::c_int;
+    pub fn rdma_resolve_addr(
+        id: *mut rdma_cm_id,
+        src_addr: *mut sockaddr,
+        dst_addr: *mut sockaddr,
+        timeout_ms: libc::c_int,
+    ) -> libc::c_int;
+    pub fn rdma_resolve_route(id: *mut rdma_cm_id, timeout_ms: libc::c_int) -> libc::c_int;
+    pub fn rdma_connect(id: *mut rdma_cm_id, conn_param: *mut rdma_conn_param) -> libc::c_int;
+    pub fn rdma_establish(id: *mut rdma_cm_id) -> libc::c_int;
+    pub fn rdma_listen(id: *mut rdma_cm_id, backlog: libc::c_int) -> libc::c_int;
+    pub fn rdma_accept(id: *mut rdma_cm_id, conn_param: *mut rdma_conn_param) -> libc::c_int;
+    pub fn rdma_reject(
+        id: *mut rdma_cm_id,
+        private_data: *const libc::c_void,
+        private_data_len: u8,
+    ) -> libc::c_int;
+    pub fn rdma_disconnect(id: *mut rdma_cm_id) -> libc::c_int;
+    pub fn rdma_get_cm_event(
+        channel: *mut rdma_event_channel,
+        event: *mut *mut rdma_cm_event,
+    ) -> libc::c_int;
+    pub fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> libc::c_int;
+    pub fn rdma_migrate_id(id: *mut rdma_cm_id, channel: *mut rdma_event_channel) -> libc::c_int;
+    pub fn rdma_init_qp_attr(
+        id: *mut rdma_cm_id,
+        qp_attr: *mut ibv_qp_attr,
+        qp_attr_mask: *mut libc::c_int,
+    ) -> libc::c_int;
 }

@@ -1,7 +1,12 @@
-// Written by `cargo xtask bindgen` from rdma-core's <infiniband/verbs.h>. Do not edit.
+// Written by `cargo xtask bindgen` from rdma-core's headers. Do not edit.
 
 structures! {
     timespec { tv_sec tv_nsec }
+    sockaddr { sa_family sa_data }
+    sockaddr_storage { ss_family }
+    in_addr { s_addr }
+    sockaddr_in { sin_family sin_port sin_addr sin_zero }
+    sockaddr_in6 { sin6_family sin6_port sin6_flowinfo sin6_addr sin6_scope_id }
     ib_uverbs_flow_action_esp_encap { len type_ }
     ib_uverbs_flow_action_esp { spi seq tfc_pad flags hard_limit_pkts }
     ibv_gid_entry { gid gid_index port_num gid_type ndev_ifindex }
@@ -76,6 +81,15 @@ structures! {
     ibv_counter_attach_attr { counter_desc index comp_mask }
     ibv_values_ex { comp_mask raw_clock }
     verbs_context { query_port advise_mr alloc_null_mr read_counters attach_counters_point_flow create_counters destroy_counters reg_dm_mr alloc_dm free_dm modify_flow_action_esp destroy_flow_action create_flow_action_esp modify_qp_rate_limit alloc_parent_domain dealloc_td alloc_td modify_cq post_srq_ops destroy_rwq_ind_table create_rwq_ind_table destroy_wq modify_wq create_wq query_rt_values create_cq_ex priv_ query_device_ex ibv_destroy_flow ABI_placeholder2 ibv_create_flow ABI_placeholder1 open_qp create_qp_ex get_srq_num create_srq_ex open_xrcd close_xrcd sz context }
+    ibv_sa_path_rec { dgid sgid dlid slid raw_traffic flow_label hop_limit traffic_class reversible numb_path pkey sl mtu_selector mtu rate_selector rate packet_life_time_selector packet_life_time preference }
+    rdma_ib_addr { sgid dgid pkey }
+    rdma_addr { addr }
+    rdma_route { addr path_rec num_paths }
+    rdma_event_channel { fd }
+    rdma_cm_id { verbs channel context qp route ps port_num event send_cq_channel send_cq recv_cq_channel recv_cq srq pd qp_type }
+    rdma_conn_param { private_data private_data_len responder_resources initiator_depth flow_control retry_count rnr_retry_count srq qp_num }
+    rdma_ud_param { private_data private_data_len ah_attr qp_num qkey }
+    rdma_cm_event { id listen_id event status param }
 }
 
 constants! {
@@ -321,4 +335,24 @@ constants! {
     IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN
     IBV_COUNTER_PACKETS
     IBV_COUNTER_BYTES
+    RDMA_CM_EVENT_ADDR_RESOLVED
+    RDMA_CM_EVENT_ADDR_ERROR
+    RDMA_CM_EVENT_ROUTE_RESOLVED
+    RDMA_CM_EVENT_ROUTE_ERROR
+    RDMA_CM_EVENT_CONNECT_REQUEST
+    RDMA_CM_EVENT_CONNECT_RESPONSE
+    RDMA_CM_EVENT_CONNECT_ERROR
+    RDMA_CM_EVENT_UNREACHABLE
+    RDMA_CM_EVENT_REJECTED
+    RDMA_CM_EVENT_ESTABLISHED
+    RDMA_CM_EVENT_DISCONNECTED
+    RDMA_CM_EVENT_DEVICE_REMOVAL
+    RDMA_CM_EVENT_MULTICAST_JOIN
+    RDMA_CM_EVENT_MULTICAST_ERROR
+    RDMA_CM_EVENT_ADDR_CHANGE
+    RDMA_CM_EVENT_TIMEWAIT_EXIT
+    RDMA_PS_IPOIB
+    RDMA_PS_TCP
+    RDMA_PS_UDP
+    RDMA_PS_IB
 }

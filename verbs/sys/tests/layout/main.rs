@@ -56,6 +56,9 @@ fn inside_unions() -> Vec<String> {
         ("ibv_send_wr, wr.rdma.remote_addr", offset_of!(ibv_send_wr, wr.rdma.remote_addr)),
         ("ibv_send_wr, wr.rdma.rkey", offset_of!(ibv_send_wr, wr.rdma.rkey)),
         ("ibv_send_wr, imm_data", offset_of!(ibv_send_wr, __bindgen_anon_1.imm_data)),
+        ("rdma_addr, src_storage", offset_of!(rdma_addr, __bindgen_anon_1.src_storage)),
+        ("rdma_addr, dst_storage", offset_of!(rdma_addr, __bindgen_anon_2.dst_storage)),
+        ("rdma_cm_event, param.conn", offset_of!(rdma_cm_event, param.conn)),
         ("ibv_wc, imm_data", offset_of!(ibv_wc, __bindgen_anon_1.imm_data)),
     ];
     offsets.map(|(field, offset)| format!("offsetof(struct {field}) == {offset}")).into()
@@ -68,17 +71,18 @@ fn compile(claims: &[String]) -> Output {
         .stderr(Stdio::piped())
         .spawn()
         .expect("cannot run `cc`");
-    let mut source = String::from("#include <infiniband/verbs.h>\n");
+    let mut source = String::from("#include <rdma/rdma_cma.h>\n");
     source.extend(claims.iter().map(|claim| format!("_Static_assert({claim}, \"{claim}\");\n")));
     compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
     compiler.wait_with_output().unwrap()
 }
 
 #[test]
-#[ignore = "needs a C compiler and the libibverbs headers"]
+#[ignore = "needs a C compiler and rdma-core's headers"]
 fn every_field_and_constant_agrees_with_the_system_headers() {
     let (structures, constants) = (structures(), constants());
     assert!(structures.iter().any(|claim| claim.contains("struct ibv_wc, wr_id")));
+    assert!(structures.iter().any(|claim| claim.contains("struct rdma_conn_param, qp_num")));
     assert!(constants.iter().any(|claim| claim.contains("IBV_WC_SUCCESS")));
 
     let output = compile(&[structures, constants, inside_unions()].concat());
@@ -86,7 +90,7 @@ fn every_field_and_constant_agrees_with_the_system_headers() {
 }
 
 #[test]
-#[ignore = "needs a C compiler and the libibverbs headers"]
+#[ignore = "needs a C compiler and rdma-core's headers"]
 fn a_declaration_that_disagrees_is_caught() {
     let claim = whole::<ibv_sge>("ibv_wc");
     let output = compile(std::slice::from_ref(&claim));
