@@ -135,3 +135,44 @@ fn a_handler_registered_twice_fails_the_endpoint_on_every_node() {
         assert!(error.contains("handler 0 is registered twice"), "{error}");
     });
 }
+
+#[test]
+fn a_blocking_call_on_its_thread_leaves_an_event_loop_armed() {
+    run_job(2, Driver::Shm, |node| {
+        let (builder, _answered) = echo();
+        let endpoint = builder.create(&node).unwrap();
+        if node.id() == NodeId(0) {
+            thread::sleep(Duration::from_millis(100));
+            node.barrier(PATIENCE).unwrap();
+            thread::sleep(Duration::from_millis(100));
+            endpoint.send(other(&node), ANSWER, b"wake up").unwrap();
+        } else {
+            assert_eq!(endpoint.arm().unwrap(), Sleep::UntilWoken);
+            node.barrier(PATIENCE).unwrap();
+            let mut descriptor = [PollFd::new(endpoint.as_fd(), PollFlags::POLLIN)];
+            assert_eq!(ppoll(&mut descriptor, Some(PATIENCE.into()), None), Ok(1));
+        }
+        node.barrier(2 * PATIENCE).unwrap();
+    });
+}
+
+#[test]
+fn a_departure_ends_a_receive_even_while_another_peer_floods() {
+    run_job(3, Driver::Shm, |node| {
+        let slow = |_: farside_msgpass::Message<'_>| {
+            (0..500).for_each(|n| _ = std::hint::black_box(n));
+            Ok(())
+        };
+        let endpoint = Endpoint::builder("flood").handler(ECHO, slow).create(&node).unwrap();
+        match node.id().0 {
+            0 => {
+                let world = farside_msgpass::Comm::new(endpoint);
+                world.set_deadline(PATIENCE).unwrap();
+                let outcome = world.recv_vec::<u8>(2, farside_msgpass::Tag(0));
+                assert!(matches!(outcome, Err(Error::PeerLost(_))), "{outcome:?}");
+            }
+            1 => while endpoint.send(NodeId(0), ECHO, b"").is_ok() {},
+            _ => thread::sleep(Duration::from_millis(100)),
+        }
+    });
+}

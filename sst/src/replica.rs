@@ -90,7 +90,7 @@ impl Drop for Replica {
 
 impl Sleeper for Replica {
     fn arm(&mut self) -> Sleep {
-        self.window.arm()
+        Sleeper::arm(&mut self.window)
     }
 
     fn disarm(&mut self) {

@@ -68,6 +68,20 @@ impl<'a> Rows<'a> {
         .map(move |member| (member, self.get(member, column)))
     }
 
+    /// Whether `test` holds for a column's entry in every row that is not
+    /// [frozen](crate::Table::freeze).
+    ///
+    /// In a wait, prefer this to [`iter`](Self::iter): it knows which rows the answer hangs on, so
+    /// the wait ends if one of their writers leaves.
+    #[track_caller]
+    pub fn all<C: Column>(&self, column: C, mut test: impl FnMut(C::Item) -> bool) -> bool {
+        let rows = self.unfrozen().map(Row::Peer).chain([Row::Own]);
+        let is_gone =
+            |row: &Row| matches!(*row, Row::Peer(p) if self.replica.window.lost(p).is_some());
+        let failing = rows.filter(|&row| !test(self.read(row, column))).max_by_key(is_gone);
+        failing.inspect(|&row| self.depend_on(row)).is_none()
+    }
+
     /// The lowest entry in a counter, over the rows that are not [frozen](crate::Table::freeze).
     #[inline]
     #[track_caller]

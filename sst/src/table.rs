@@ -4,7 +4,7 @@ use std::cell::RefMut;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use bytemuck::Pod;
-use farside_fabric::internal::{Poller, Served, Sleeper, Step, wait};
+use farside_fabric::internal::{Poller, Served, Step, wait};
 use farside_fabric::{Window, WindowBuilder};
 
 use crate::replica::Replica;
@@ -98,8 +98,9 @@ impl Table {
 
     /// Waits until `predicate` holds.
     ///
-    /// While it does not, the wait fails if a member has failed, or if what the predicate reads
-    /// can no longer change because its writers have left.
+    /// While it does not, the wait fails if a member has failed, or if every peer's row that the
+    /// predicate depends on has a writer who has left. It depends on each row that it reads, but
+    /// through [`Rows::min`] and [`Rows::all`] only on one that holds the answer back.
     #[inline]
     pub fn wait_until(
         &mut self,
@@ -141,7 +142,7 @@ impl Table {
     /// [descriptor](AsFd) to turn readable. An error names a member that has failed.
     pub fn arm(&mut self) -> Result<Sleep> {
         let mut replica = self.replica();
-        let sleep = replica.arm();
+        let sleep = replica.window.arm_for_good();
         replica.progress();
         replica.failure().map_or(Ok(sleep), |lost| Err(lost.into()))
     }

@@ -105,6 +105,9 @@ fn a_member_that_left_ends_only_the_waits_that_need_it(driver: Driver) {
         table.put().unwrap();
         table.wait_until(PATIENCE, |rows| rows.min(step) >= 1).unwrap();
         assert_eq!(lost(table.wait_until(PATIENCE, |rows| rows.min(step) >= 2)).0, FIRST);
+        assert!(table.rows().all(step, |step| step >= 1));
+        let stuck = table.wait_until(PATIENCE, |rows| rows.all(step, |step| step >= 2));
+        assert_eq!(lost(stuck).0, FIRST);
     });
 }
 
@@ -114,11 +117,7 @@ fn a_failure_ends_waits_until_the_row_is_frozen(driver: Driver) {
         if node.id() == FIRST {
             table.set(value, [1, 2, 3]);
             table.put().unwrap();
-            let crash = std::panic::AssertUnwindSafe(move || {
-                let _table = table;
-                std::panic::resume_unwind(Box::new("a crash"));
-            });
-            return assert!(std::panic::catch_unwind(crash).is_err());
+            return crash(table);
         }
         assert_eq!(lost(table.wait_until(PATIENCE, |_| false)), (FIRST, Departure::Exited));
         assert_eq!(lost(table.put()), (FIRST, Departure::Exited));
@@ -128,7 +127,22 @@ fn a_failure_ends_waits_until_the_row_is_frozen(driver: Driver) {
         table.put().unwrap();
         table.wait_until(PATIENCE, |rows| rows.min(step) == 5).unwrap();
         assert_eq!(table.rows().get(FIRST, value), [1, 2, 3]);
+
+        // The frozen row does not hide the next failure.
+        node.sync(NodeId(3 - node.id().0), PATIENCE).unwrap();
+        if node.id() == NodeId(2) {
+            return crash(table);
+        }
+        assert_eq!(lost(table.wait_until(PATIENCE, |_| false)), (NodeId(2), Departure::Exited));
     });
+}
+
+fn crash(table: Table) {
+    let crash = std::panic::AssertUnwindSafe(move || {
+        let _table = table;
+        std::panic::resume_unwind(Box::new("a crash"));
+    });
+    assert!(std::panic::catch_unwind(crash).is_err());
 }
 
 #[test]

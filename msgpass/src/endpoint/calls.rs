@@ -87,15 +87,16 @@ impl Engine {
             if let Some(sender) = engine.protocol.post(&mut receive) {
                 engine.send_outbox(sender);
             }
-            if receive.is_over() || engine.step(Some(&mut receive)) {
-                receive.outcome().map_or(Step::Worked, Step::Done)
-            } else if let Some(lost) = engine.obstacle(receive.sender()) {
+            let moved = receive.is_over() || engine.step(Some(&mut receive));
+            if let Some(outcome) = moved.then(|| receive.outcome()).flatten() {
+                Step::Done(outcome)
+            } else if let Some(lost) = engine.obstacle(receive.sender(), moved) {
                 Step::Done(Err(lost.into()))
-            } else if only_we_could_send {
+            } else if only_we_could_send && !moved {
                 let message = format!("only this rank could send {}, and it has not", pattern.tag);
                 Step::Done(Err(Error::Misuse(message)))
             } else {
-                Step::Idle
+                moved.into()
             }
         });
         ended.unwrap_or_else(|| {
@@ -118,10 +119,7 @@ impl Engine {
             if engine.fault.is_some() || done() {
                 return Step::Done(engine.take_fault());
             }
-            match engine.obstacle(None) {
-                Some(lost) if !moved => Step::Done(Err(lost.into())),
-                _ => moved.into(),
-            }
+            engine.obstacle(None, moved).map_or(moved.into(), |lost| Step::Done(Err(lost.into())))
         });
         ended.unwrap_or_else(|| {
             Err(Error::TimedOut { waiting_for: format!("messages on {}", self.presence.label()) })

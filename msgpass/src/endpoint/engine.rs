@@ -29,12 +29,15 @@ pub(crate) struct Engine {
     polled: usize,
     /// Members whose outbox a busy transport has held up.
     held_up: Vec<usize>,
-    anyone_leaving: bool,
+    /// While a member is leaving: how many more frames to wait for the transports to run dry.
+    frames_until_burial: Option<usize>,
     anyone_gone: bool,
     /// The first error that no call was waiting for.
     pub(super) fault: Option<Error>,
     pub(super) deadline: Deadline,
     pub(super) closing: bool,
+    /// Its loop may be parked on the descriptor, so no wait of ours may disarm it.
+    pub(super) has_event_loop: bool,
 }
 
 pub(super) struct Member {
@@ -70,11 +73,12 @@ impl Engine {
             own_position,
             handlers,
             turn: 0,
-            anyone_leaving: false,
+            frames_until_burial: None,
             anyone_gone: false,
             fault: None,
             deadline: Deadline::NEVER,
             closing: false,
+            has_event_loop: false,
         }
     }
 
@@ -82,7 +86,11 @@ impl Engine {
     #[inline(always)]
     pub(super) fn step(&mut self, mut posted: Posted<'_, '_>) -> bool {
         self.refresh();
-        let leaving = self.anyone_leaving;
+        let leaving = self.frames_until_burial.is_some();
+        if leaving && self.has_waited_out_a_flood() {
+            self.bury();
+            return true;
+        }
         let moved = !self.held_up.is_empty() && self.send_held_up();
         for _ in 0..self.polled {
             let route = self.turn;
@@ -211,9 +219,20 @@ impl Engine {
 
     fn leave(&mut self, member: usize, lost: PeerLost) {
         if let standing @ Standing::Here = &mut self.members[member].standing {
+            // A member that left cleanly is owed all that its credit let it send, and as many frames
+            // from each other member may come in between.
+            let each = if lost.departure().is_failure() { 1 << 10 } else { 1 << 15 };
             *standing = Standing::Leaving(lost);
-            self.anyone_leaving = true;
+            self.frames_until_burial =
+                self.frames_until_burial.max(Some(each * self.members.len()));
         }
+    }
+
+    /// Other members may keep the transports from ever running dry.
+    #[cold]
+    fn has_waited_out_a_flood(&mut self) -> bool {
+        self.frames_until_burial = self.frames_until_burial.map(|frames| frames.saturating_sub(1));
+        self.frames_until_burial == Some(0)
     }
 
     /// To be called when no transport has a frame left from the members that are leaving.
@@ -228,7 +247,7 @@ impl Engine {
                 self.protocol.handle_loss(position);
             }
         }
-        (self.anyone_leaving, self.anyone_gone) = (false, true);
+        (self.frames_until_burial, self.anyone_gone) = (None, true);
     }
 
     /// Takes nothing more from a peer. Always true, for `poll_route` to pass on.
@@ -255,14 +274,14 @@ impl Engine {
     }
 
     /// The loss that ends a wait for `sender`. For a wait on anyone, that is any failure, or the
-    /// departure of the last peer.
+    /// departure of the last peer once our own messages have stopped `moving`.
     #[inline]
-    pub(super) fn obstacle(&self, sender: Option<usize>) -> Option<PeerLost> {
-        if self.anyone_gone { self.find_obstacle(sender) } else { None }
+    pub(super) fn obstacle(&self, sender: Option<usize>, moving: bool) -> Option<PeerLost> {
+        if self.anyone_gone { self.find_obstacle(sender, moving) } else { None }
     }
 
     #[cold]
-    fn find_obstacle(&self, sender: Option<usize>) -> Option<PeerLost> {
+    fn find_obstacle(&self, sender: Option<usize>, moving: bool) -> Option<PeerLost> {
         let gone = |member: &Member| match &member.standing {
             Standing::Gone(lost) => Some(lost.clone()),
             _ => None,
@@ -273,7 +292,7 @@ impl Engine {
         let is_gone = |member: &&Member| matches!(member.standing, Standing::Gone(_));
         let all_gone = self.members.iter().filter(is_gone).count() + 1 == self.members.len();
         worst(self.members.iter().filter_map(gone))
-            .filter(|lost| all_gone || lost.departure().is_failure())
+            .filter(|lost| all_gone && !moving || lost.departure().is_failure())
     }
 }
 
@@ -292,7 +311,9 @@ impl Sleeper for Engine {
     }
 
     fn disarm(&mut self) {
-        self.routes.iter_mut().for_each(|route| route.transport.disarm());
+        if !self.has_event_loop {
+            self.routes.iter_mut().for_each(|route| route.transport.disarm());
+        }
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

@@ -132,12 +132,13 @@ impl Endpoint {
     /// [descriptor](AsFd) before calling again. Fails as [`wait_until`](Self::wait_until) does.
     pub fn arm(&self) -> Result<Sleep> {
         let mut engine = self.engine()?;
+        engine.has_event_loop = true;
         let sleep = engine.arm();
         let moved = engine.steps() > 0;
         engine.take_fault()?;
-        match engine.obstacle(None) {
-            _ if moved => Ok(Sleep::AtMost(Duration::ZERO)),
+        match engine.obstacle(None, moved) {
             Some(lost) => Err(lost.into()),
+            None if moved => Ok(Sleep::AtMost(Duration::ZERO)),
             None => Ok(sleep),
         }
     }

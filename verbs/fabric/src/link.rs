@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use crate::control::{Dial, Member, Mesh, Purpose, Ticket, decode, encode};
+use crate::control::{Dial, DialError, Member, Mesh, Purpose, Ticket, decode, encode};
 use crate::error::During;
 use crate::{Error, Node, Peer, Result};
 
@@ -59,14 +59,31 @@ pub(crate) struct StreamOpening {
     family: Family,
     /// On the side that is dialled.
     ticket: Option<Ticket>,
-    dial: Option<Dial>,
+    /// On the side that dials.
+    dial: Option<(Dial, Ticket)>,
+    redials: u32,
 }
 
 impl StreamOpening {
     pub(crate) fn new(node: &Node, peer: Peer, family: Family) -> Result<Self> {
         let member = node.mesh().member(peer.id())?;
         let ticket = (node.id() < peer.id()).then(|| member.expect_stream());
-        Ok(Self { mesh: node.mesh().clone(), member, family, ticket, dial: None })
+        Ok(Self { mesh: node.mesh().clone(), member, family, ticket, dial: None, redials: 0 })
+    }
+
+    fn dial(&mut self, ticket: Ticket) -> Result<()> {
+        let (mesh, member, purpose) = (&self.mesh, &self.member, Purpose::Stream(ticket));
+        let dial = match self.family {
+            Family::Tcp => mesh.dial_tcp(member, purpose).during("open a stream")?,
+            Family::Unix => match mesh.dial_unix(member, purpose) {
+                Err(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {
+                    return Err(Error::Link("the peer is on another host".to_owned()));
+                }
+                dial => dial.during("open a Unix socket")?,
+            },
+        };
+        self.dial = Some((dial, ticket));
+        Ok(())
     }
 
     pub(crate) fn is_dialled(&self) -> bool {
@@ -80,26 +97,26 @@ impl Opening<OwnedFd> for StreamOpening {
     }
 
     fn connect(&mut self, address: &[u8]) -> Result<()> {
-        let Some(ticket) = decode(address).during("read a ticket")? else { return Ok(()) };
-        let (mesh, member, purpose) = (&self.mesh, &self.member, Purpose::Stream(ticket));
-        self.dial = Some(match self.family {
-            Family::Tcp => mesh.dial_tcp(member, purpose).during("open a stream")?,
-            Family::Unix => match mesh.dial_unix(member, purpose) {
-                Err(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {
-                    return Err(Error::Link("the peer is on another host".to_owned()));
-                }
-                dial => dial.during("open a Unix socket")?,
-            },
-        });
-        Ok(())
+        let ticket: Option<Ticket> = decode(address).during("read a ticket")?;
+        ticket.map_or(Ok(()), |ticket| self.dial(ticket))
     }
 
     fn poll(&mut self) -> Result<Option<OwnedFd>> {
-        let Some(dial) = &mut self.dial else {
+        // A node that strangers crowd drops the oldest of its callers.
+        const MAX_REDIALS: u32 = 16;
+        let Some((mut dial, ticket)) = self.dial.take() else {
             return Ok(self.ticket.and_then(|ticket| self.member.take_stream(ticket)));
         };
-        let welcome = dial.poll().map_err(|error| Error::Link(error.to_string()))?;
-        Ok(self.dial.take_if(|_| welcome.is_some()).map(|dial| dial.into_wire().into_socket()))
+        match dial.poll() {
+            Ok(Some(_)) => return Ok(Some(dial.into_wire().into_socket())),
+            Ok(None) => self.dial = Some((dial, ticket)),
+            Err(DialError::Unanswered(_)) if self.redials < MAX_REDIALS => {
+                self.redials += 1;
+                self.dial(ticket)?;
+            }
+            Err(error) => return Err(Error::Link(error.to_string())),
+        }
+        Ok(None)
     }
 }
 

@@ -170,7 +170,7 @@ fn a_quiet_reader_stops_napping_and_a_notice_wakes_it_each_time() {
                 continue;
             }
             let mut naps = 0;
-            while let Sleep::AtMost(nap) = window.arm() {
+            while let Sleep::AtMost(nap) = window.arm().unwrap() {
                 thread::sleep(nap);
                 naps += 1;
             }

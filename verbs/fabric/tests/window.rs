@@ -122,7 +122,7 @@ fn a_write_wakes_an_event_loop(driver: Driver) {
             thread::sleep(PAUSE);
             write(&mut window, SECOND, 0, &[1]);
         } else {
-            while let sleep = window.arm()
+            while let sleep = window.arm().unwrap()
                 && word(&window, FIRST, 0) == 0
             {
                 let timeout = if let Sleep::AtMost(nap) = sleep { nap } else { PATIENCE };
@@ -166,6 +166,7 @@ fn what_a_peer_wrote_before_leaving_is_seen_and_then_waits_end(driver: Driver) {
         } else {
             assert_eq!(departure(window.wait_until(PATIENCE, |_| false)), Departure::Left);
             assert_eq!(word(&window, FIRST, 0), 9);
+            assert_eq!(departure(window.arm()), Departure::Left);
             assert_eq!(departure(window.write(FIRST, 0, &[1])), Departure::Left);
         }
     });

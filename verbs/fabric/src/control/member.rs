@@ -26,6 +26,7 @@ struct Line {
     /// Until the member's fate is known.
     wire: Option<Wire>,
     unanswered_pings: u32,
+    said_goodbye: bool,
     tallies: [Tally; 2],
     mailboxes: HashMap<String, Mailbox>,
     streams: HashMap<Ticket, Option<OwnedFd>>,
@@ -121,6 +122,9 @@ impl Member {
                     line.with_mailbox(&name, |mailbox| mailbox.deliver(mail));
                 }
                 Ok(Some(Message::Goodbye(farewell))) => break farewell,
+                Err(_) if line.said_goodbye => {
+                    break Farewell::new(Departure::Left, "saw this node off", None);
+                }
                 Err(error) => break broken(&error),
             }
         };
@@ -138,7 +142,9 @@ impl Member {
 
     /// Asks the member to hang up, which it does once it has read all that we sent.
     pub(super) fn say_goodbye(&self, farewell: Farewell) {
-        lock(&self.line).send(&Message::Goodbye(farewell));
+        let mut line = lock(&self.line);
+        line.said_goodbye = true;
+        line.send(&Message::Goodbye(farewell));
     }
 
     /// Hangs up on the member. `ours` is what it reads; `theirs` is what callers here are told.

@@ -23,13 +23,14 @@ const PINGS_PER_TIMEOUT: u32 = 4;
 /// Callers that have proved nothing yet. Past this the oldest is dropped; a member dials again.
 const MAX_CALLERS: usize = 128;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a leaving node waits for its goodbye to be read.
 const LINGER: Duration = Duration::from_secs(2);
 
 /// A running mesh. Dropping it leaves the job.
 #[derive(Debug)]
 pub(crate) struct Service {
     pub(crate) mesh: Arc<Mesh>,
+    /// How long dropping waits for the members to read our goodbye, or to be suspected.
+    pub(crate) linger: Deadline,
     stop: Arc<Signal>,
     thread: Option<JoinHandle<()>>,
 }
@@ -58,7 +59,7 @@ impl Service {
         let thread = (thread::Builder::new().name("farside-control".to_owned()))
             .spawn(move || worker.run(&stopped))
             .during("start the control thread")?;
-        Ok(Self { mesh, stop, thread: Some(thread) })
+        Ok(Self { mesh, linger: LINGER.into(), stop, thread: Some(thread) })
     }
 }
 
@@ -69,7 +70,7 @@ impl Drop for Service {
         members.iter().for_each(|member| member.say_goodbye(farewell.clone()));
         // Closing a socket with unread pings resets it, and that could overtake the goodbye.
         let heard = || Ok(members.iter().all(|member| member.fate().is_some()).then_some(()));
-        let _ = self.mesh.wait(&mut LINGER.into(), Sleep::UntilWoken, heard);
+        let _ = self.mesh.wait(&mut self.linger, Sleep::UntilWoken, heard);
 
         self.stop.raise();
         let _ = self.thread.take().map(JoinHandle::join);

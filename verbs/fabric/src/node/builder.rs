@@ -129,6 +129,14 @@ impl NodeBuilder {
         self.start(id, (Ipv4Addr::LOCALHOST, 0).into())
     }
 
+    /// Leaves the root's port to the root, which may have run this same builder on this host.
+    pub(super) fn beside(mut self, root: SocketAddr) -> Self {
+        if let Some(listen) = self.listen.as_mut().filter(|listen| listen.port() == root.port()) {
+            listen.set_port(0);
+        }
+        self
+    }
+
     /// Listens at `usual`, or where the settings say instead.
     pub(super) fn start(self, id: NodeId, usual: SocketAddr) -> Result<Node> {
         let mut address =

@@ -41,6 +41,10 @@ impl Copies {
         Ok(copies)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.children.is_empty()
+    }
+
     pub(super) fn joined(&mut self, mesh: Arc<Mesh>) {
         self.mesh = Some(mesh);
     }

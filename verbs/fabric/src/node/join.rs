@@ -114,7 +114,7 @@ fn follow(
     mut deadline: Deadline,
 ) -> Result<Node> {
     check_key(builder.secret()?.is_some(), root)?;
-    let node = builder.start(id, (interface_towards(root)?, 0).into())?;
+    let node = builder.beside(root).start(id, (interface_towards(root)?, 0).into())?;
     node.add_node(ROOT, root, deadline)?;
 
     let leader = node.mesh().member(ROOT)?;

@@ -40,6 +40,15 @@ struct Shared {
     copies: Mutex<Copies>,
 }
 
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // We are about to wait for the copies, so we must first learn which of them are stopped.
+        if !lock(&self.copies).is_empty() {
+            self.service.linger = Deadline::NEVER;
+        }
+    }
+}
+
 impl Node {
     /// The most nodes in a job. Each holds a connection to every other.
     pub const MAX_NODES: u32 = 4096;

@@ -37,6 +37,8 @@ pub struct Window {
     seats: PeerMap<Seat>,
     words: usize,
     anyone_lost: bool,
+    /// Its loop may be parked on the descriptor, so no wait of ours may disarm it.
+    has_event_loop: bool,
 }
 
 struct Seat {
@@ -143,8 +145,13 @@ impl Window {
     }
 
     /// For an event loop: after this, look at the inboxes once more, then wait for the window's
-    /// [descriptor](AsFd) to turn readable.
-    pub fn arm(&mut self) -> Sleep {
+    /// [descriptor](AsFd) to turn readable. Fails as [`wait_until`](Self::wait_until) does.
+    pub fn arm(&mut self) -> Result<Sleep> {
+        let sleep = self.arm_for_good();
+        self.obstacle().map_or(Ok(sleep), |lost| Err(lost.into()))
+    }
+
+    fn arm_panes(&mut self) -> Sleep {
         self.presence.poller().clear();
         self.refresh();
         let mut longest = Sleep::UntilWoken;
@@ -224,6 +231,11 @@ impl Window {
         })
     }
 
+    pub fn arm_for_good(&mut self) -> Sleep {
+        self.has_event_loop = true;
+        self.arm_panes()
+    }
+
     pub fn poll_flush(&mut self, position: usize) -> Result<bool, PeerLost> {
         self.with_pane(position, |pane| pane.poll_flush())
     }
@@ -249,12 +261,15 @@ impl Window {
 
     #[cold]
     fn find_obstacle(&self) -> Option<PeerLost> {
-        let all_lost = self.seats.iter().all(|seat| seat.lost.is_some());
-        let ends_waits = |seat: &Seat| {
-            let lost = seat.lost.as_ref()?;
-            (all_lost || lost.departure().is_failure() && !seat.given_up).then(|| lost.clone())
+        let losses = |given_up| {
+            let seats = self.seats.iter().filter(move |seat| seat.given_up == given_up);
+            worst(seats.filter_map(|seat| seat.lost.clone()))
         };
-        worst(self.seats.iter().filter_map(ends_waits))
+        if self.seats.iter().all(|seat| seat.lost.is_some()) {
+            losses(false).or_else(|| losses(true))
+        } else {
+            losses(false).filter(|lost| lost.departure().is_failure())
+        }
     }
 
     pub fn label(&self) -> &str {
@@ -279,10 +294,13 @@ impl Batch<'_> {
 
 impl Sleeper for Window {
     fn arm(&mut self) -> Sleep {
-        self.arm()
+        self.arm_panes()
     }
 
     fn disarm(&mut self) {
+        if self.has_event_loop {
+            return;
+        }
         self.seats.iter_mut().filter(|seat| seat.lost.is_none()).for_each(|s| s.pane.disarm());
     }
 
