@@ -84,6 +84,10 @@ pub enum Error {
     #[error("{0}")]
     Link(String),
 
+    /// The RDMA device refused, or a request on an [`RdmaLink`](crate::RdmaLink) failed.
+    #[error(transparent)]
+    Verbs(#[from] farside_verbs::Error),
+
     /// A copy of the program that this node started did not end well.
     #[error("node {node} ended with {status}")]
     #[non_exhaustive]

@@ -3,6 +3,7 @@
 //! A [`Node`] is this process's place in a job. It finds the other processes, makes them prove
 //! that they hold the job's key, and notices when one dies. A [`Window`] is memory that those
 //! peers write into, over shared memory, RDMA or TCP, whichever [`Driver`] reaches each best.
+//! An [`RdmaLink`] is a connected queue pair to one peer, for requests of your own.
 //!
 //! ```
 //! use farside_fabric::{Node, Window};
@@ -43,10 +44,13 @@ mod testing;
 mod wait;
 mod window;
 
+pub use farside_verbs as verbs;
+
 pub use driver::{Attempt, Driver};
 pub use error::{Error, Result};
 pub use node::{Node, NodeBuilder};
 pub use peer::{Departure, NodeId, Peer, PeerLost};
+pub use rdma::{Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
 pub use wait::{Deadline, Sleep};
 pub use window::{Window, WindowBuilder};
 

@@ -1,30 +1,45 @@
-//! Whole jobs inside one process, for the tests of this crate and its siblings.
+//! Whole jobs inside a test, for this crate and its siblings.
 
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use crate::{Node, NodeBuilder, NodeId};
+use crate::presence::Presence;
+use crate::{Error, Node, NodeBuilder, NodeId, Result, lock};
 
-/// Nodes 0 to `size - 1`, connected over loopback.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Nodes 0 to `size - 1`, all in this process.
 pub fn local_job(size: u32, builder: &NodeBuilder) -> Vec<Node> {
     let start = |id| builder.clone().alone(NodeId(id)).expect("a node starts");
     let nodes: Vec<_> = (0..size).map(start).collect();
     for (position, node) in nodes.iter().enumerate() {
         for lower in &nodes[..position] {
-            let deadline = Duration::from_secs(60);
-            node.add_node(lower.id(), lower.address(), deadline).expect("a node joins");
+            node.add_node(lower.id(), lower.address(), PATIENCE).expect("a node joins");
         }
     }
     nodes
 }
 
 /// Runs `program` on a thread for each node of a job that may use only `transport`.
+///
+/// If a launcher started this test program, the nodes are dealt out among its processes, and only
+/// this one's results are returned. Each must then run the same tests, with `--test-threads 1`.
 pub fn run_job<T: Send>(
     size: u32,
     transport: impl AsRef<str>,
     program: impl Fn(Node) -> T + Sync,
 ) -> Vec<T> {
-    let nodes = local_job(size, &Node::builder().transports([transport]));
+    static LAUNCHED: OnceLock<Option<Mutex<Node>>> = OnceLock::new();
+    let launched = LAUNCHED.get_or_init(|| match Node::from_env() {
+        Err(Error::NoLauncher) => None,
+        joined => Some(Mutex::new(joined.expect("the launcher's processes meet"))),
+    });
+    let builder = Node::builder().transports([transport]);
+    let nodes = match launched {
+        None => local_job(size, &builder),
+        Some(process) => share_of_job(&lock(process), size, &builder).expect("the nodes join"),
+    };
     thread::scope(|scope| {
         let threads: Vec<_> = nodes.into_iter().map(|n| scope.spawn(|| program(n))).collect();
         let finish = |thread: thread::ScopedJoinHandle<'_, T>| {
@@ -32,6 +47,25 @@ pub fn run_job<T: Send>(
         };
         threads.into_iter().map(finish).collect()
     })
+}
+
+fn share_of_job(process: &Node, size: u32, builder: &NodeBuilder) -> Result<Vec<Node>> {
+    let builder = builder.clone().listen((process.address().ip(), 0).into());
+    let ids = (process.id().0..size).step_by(process.peers().len() + 1);
+    let nodes = ids.map(|id| builder.clone().alone(NodeId(id))).collect::<Result<Vec<_>>>()?;
+    let ours: Vec<_> = nodes.iter().map(|node| (node.id(), node.address())).collect();
+
+    let test = thread::current().name().unwrap_or_default().to_owned();
+    Presence::establish(process, ("test", &test), None, Some(PATIENCE.into()), |meeting| {
+        let theirs = meeting.gather(&ours)?.into_iter().flat_map(|(_, theirs)| theirs);
+        for (id, address) in theirs.chain(ours.iter().copied()) {
+            for node in nodes.iter().filter(|node| node.id() != id) {
+                node.add_node(id, address, PATIENCE)?;
+            }
+        }
+        Ok::<_, Error>(())
+    })?;
+    Ok(nodes)
 }
 
 /// Makes a test for each driver out of each of these functions of a [`Driver`](crate::Driver).

@@ -224,6 +224,11 @@ impl Node {
         ended.ok_or_else(|| Error::timed_out(format!("{running} to exit")))
     }
 
+    /// Where to register the buffers for this node's RDMA links. It opens the device on first use.
+    pub fn protection_domain(&self) -> Result<farside_verbs::ProtectionDomain> {
+        self.0.rdma_adapter.domain()
+    }
+
     /// Of the `known` transports, the positions of those that the settings allow, best first.
     #[doc(hidden)]
     pub fn allowed_transports(&self, known: &[&str]) -> Result<Vec<usize>> {
@@ -256,10 +261,6 @@ impl Node {
 
     pub(crate) fn open_names(&self) -> &Mutex<BTreeSet<String>> {
         &self.0.open_names
-    }
-
-    pub(crate) fn rdma_adapter(&self) -> &Adapter {
-        &self.0.rdma_adapter
     }
 
     /// The thread behind the tcp driver, started on first use.

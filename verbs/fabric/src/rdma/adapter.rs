@@ -4,7 +4,6 @@ use std::sync::Mutex;
 
 use farside_verbs::{DeviceOptions, ProtectionDomain};
 
-use super::broken;
 use crate::{Error, Result, lock};
 
 /// Opened on first use, so that a job on one host never loads libibverbs.
@@ -20,12 +19,12 @@ impl Adapter {
         Ok(Self(Mutex::new(domain)))
     }
 
-    pub(super) fn domain(&self) -> Result<ProtectionDomain> {
+    pub(crate) fn domain(&self) -> Result<ProtectionDomain> {
         let mut domain = lock(&self.0);
         if let Some(open) = &*domain {
             return Ok(open.clone());
         }
-        Ok(domain.insert(open(&DeviceOptions::default()).map_err(broken)?).clone())
+        Ok(domain.insert(open(&DeviceOptions::default())?).clone())
     }
 }
 

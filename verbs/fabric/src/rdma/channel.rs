@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use farside_verbs::{Buffer, ExposedRegion};
 
 use super::credits::{Credits, Kind, RECEIVES};
-use super::link::{Link, LinkOpening, Mark, Received, Shape};
+use super::staged::{Link, LinkOpening, Mark, Received, Shape};
 use crate::link::{Opening, then};
 use crate::wait::{Interest, Poller};
 use crate::{Attempt, Driver, Node, Peer, Result, Sleep};

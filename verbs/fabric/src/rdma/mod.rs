@@ -10,9 +10,11 @@ mod channel;
 mod credits;
 mod link;
 mod pane;
+mod staged;
 
 pub(crate) use adapter::Adapter;
 pub use channel::Channel;
+pub use link::{Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
 pub(crate) use pane::open_pane;
 
 #[cold]

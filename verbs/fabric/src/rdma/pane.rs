@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use farside_verbs::ExposedRegion;
 
 use super::broken;
-use super::link::{Link, LinkOpening, MOST_REQUESTS, Mark, RETRY_BUDGET, SPARE_BUFFERS, Shape};
+use super::staged::{Link, LinkOpening, MOST_REQUESTS, Mark, RETRY_BUDGET, SPARE_BUFFERS, Shape};
 use crate::link::{Opening, then};
 use crate::wait::{Interest, Poller};
 use crate::window::Pane;

@@ -1,4 +1,4 @@
-//! A connected queue pair to one peer, with the memory that its requests need.
+//! A connected queue pair that copies what it is given, which windows and channels are built on.
 
 use std::fmt::Display;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,8 +13,8 @@ use super::broken;
 use crate::link::Opening;
 use crate::{Node, Result};
 
-const ACK_TIMEOUT: Duration = Duration::from_millis(67);
-const RETRIES: u8 = 6;
+pub(super) const ACK_TIMEOUT: Duration = Duration::from_millis(67);
+pub(super) const RETRIES: u8 = 6;
 /// How long a packet may go on being sent. A device may take four times the timeout for each try.
 pub(super) const RETRY_BUDGET: Duration = ACK_TIMEOUT.saturating_mul(4 * (RETRIES as u32 + 1));
 
@@ -248,7 +248,7 @@ struct Unlinked {
 
 impl LinkOpening {
     pub(super) fn new(node: &Node, shape: Shape) -> Result<Self> {
-        let domain = node.rdma_adapter().domain()?;
+        let domain = node.protection_domain()?;
         let ours = Unlinked::new(&domain, shape).map_err(broken)?;
         let address =
             [&ours.queue_pair.address().to_bytes()[..], &ours.exposed.remote().to_bytes()].concat();

@@ -1,0 +1,110 @@
+//! An RDMA connection to one peer, for programs that post their own requests.
+
+mod board;
+mod builder;
+mod pending;
+mod thread;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+pub use builder::RdmaLinkBuilder;
+use farside_verbs::{Buffer, ExposedRegion, Payload, RemoteRegion, Request};
+pub use pending::Pending;
+pub use thread::PollingThread;
+
+use self::board::Board;
+use crate::{Error, Node, Peer, Result};
+
+/// A connected queue pair to one peer, and memory on each side that the other reads and writes at
+/// offsets.
+///
+/// Any number of threads may post. Each request gives a [`Pending`], and its completion goes there
+/// whoever polls it: a thread that waits on this link, or a [`PollingThread`]. That routing takes a
+/// lock, which [`Window`](crate::Window)s and `farside-verbs` itself do without.
+///
+/// ```no_run
+/// use farside_fabric::{Node, RdmaLink};
+/// use std::time::Duration;
+///
+/// let (node, patience) = (Node::from_env_or_spawn(2)?, Duration::from_secs(10));
+/// let link = RdmaLink::create(&node, "scratch", node.peers()[0], 4096)?;
+///
+/// link.write(64, b"over there")?.wait(patience)?;
+/// let buffer = node.protection_domain()?.buffer(10)?;
+/// let read_back = link.read(64, 10, buffer)?.wait(patience)?;
+/// assert_eq!(read_back.as_deref(), Some(&b"over there"[..]));
+/// node.barrier(patience)?;
+/// # Ok::<(), farside_fabric::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct RdmaLink {
+    board: Arc<Board>,
+    peer: Peer,
+    exposed: ExposedRegion,
+    remote: RemoteRegion,
+}
+
+impl RdmaLink {
+    /// Connects to `peer`, which must make the same call, and lets it reach `len` zero bytes here.
+    pub fn create(node: &Node, name: &str, peer: Peer, len: usize) -> Result<Self> {
+        Self::builder(name, peer, len).create(node)
+    }
+
+    /// As [`create`](Self::create), with a choice of depth and deadline.
+    pub fn builder(name: &str, peer: Peer, len: usize) -> RdmaLinkBuilder {
+        RdmaLinkBuilder::new(name, peer, len)
+    }
+
+    /// The other end.
+    pub fn peer(&self) -> Peer {
+        self.peer
+    }
+
+    /// The memory that the peer reads and writes. It stays readable after the peer is lost.
+    pub fn exposed(&self) -> &[AtomicU64] {
+        self.exposed.words()
+    }
+
+    /// Writes a buffer, or a slice short enough to go inline, at `offset` of the peer's memory.
+    pub fn write<'a>(&self, offset: usize, payload: impl Into<Payload<'a>>) -> Result<Pending> {
+        // The request itself is refused if the payload runs past the end.
+        let to = self.part(offset, self.remote.len().saturating_sub(offset))?;
+        self.post(Request::write(payload, to))
+    }
+
+    /// Replaces the contents of `buffer` with `len` bytes from `offset` of the peer's memory.
+    pub fn read(&self, offset: usize, len: usize, buffer: Buffer) -> Result<Pending> {
+        self.post(Request::read(buffer, self.part(offset, len)?))
+    }
+
+    /// Sends a buffer or a short slice. It completes once the peer has posted a receive for it.
+    pub fn send<'a>(&self, payload: impl Into<Payload<'a>>) -> Result<Pending> {
+        self.post(Request::send(payload))
+    }
+
+    /// Posts `buffer` for one of the peer's sends. Receives are filled in the order posted.
+    pub fn receive(&self, buffer: Buffer) -> Result<Pending> {
+        let token = self.board.post(|queue_pair, token| queue_pair.receive(buffer, token))?;
+        Ok(Pending::new(self.board.clone(), token))
+    }
+
+    fn post(&self, request: Request<'_>) -> Result<Pending> {
+        let token = self.board.post(|queue_pair, token| queue_pair.post(request.token(token)))?;
+        Ok(Pending::new(self.board.clone(), token))
+    }
+
+    fn part(&self, offset: usize, len: usize) -> Result<RemoteRegion> {
+        (offset.checked_add(len).and_then(|end| self.remote.get(offset..end))).ok_or_else(|| {
+            let (peer, exposed) = (self.peer, self.remote.len());
+            Error::Invalid(format!("{peer} exposes {exposed} bytes, not {len} at offset {offset}"))
+        })
+    }
+}
+
+/// Requests in flight fail, and the peer is told.
+impl Drop for RdmaLink {
+    fn drop(&mut self) {
+        self.board.close();
+    }
+}

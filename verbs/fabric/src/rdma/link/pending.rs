@@ -1,0 +1,84 @@
+//! Waiting for one request.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use farside_verbs::{Buffer, Token};
+
+use super::board::Board;
+use crate::wait::{Interest, Poller, Signal, Sleeper, Step, wait};
+use crate::{Deadline, Error, Result, Sleep};
+
+/// A request in flight on an [`RdmaLink`](super::RdmaLink), and the place where it completes.
+///
+/// Dropping this does not stop the request. If it then fails, the link's later requests say why.
+#[derive(Debug)]
+#[must_use = "a request may fail, and may have a buffer to give back"]
+pub struct Pending {
+    board: Arc<Board>,
+    token: Token,
+}
+
+impl Pending {
+    pub(super) fn new(board: Arc<Board>, token: Token) -> Self {
+        Self { board, token }
+    }
+
+    /// Waits for the request to complete, and gives back its buffer if it had one.
+    ///
+    /// After a time-out the request is still in flight, and can be waited for again.
+    pub fn wait(&mut self, deadline: impl Into<Deadline>) -> Result<Option<Buffer>> {
+        let mut waiter = Waiter { request: self, bed: None };
+        let outcome = wait(&mut waiter, &mut deadline.into(), |Waiter { request, .. }| {
+            request.board.take(request.token).map_or(Step::Idle, Step::Done)
+        });
+        outcome.unwrap_or_else(|| Err(Error::timed_out("an RDMA request to complete")))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.board.forget(self.token);
+    }
+}
+
+struct Waiter<'a> {
+    request: &'a Pending,
+    /// Made when the wait first sleeps.
+    bed: Option<(Poller, Arc<Signal>)>,
+}
+
+impl Waiter<'_> {
+    fn try_arm(&mut self) -> Result<()> {
+        let Pending { board, token } = self.request;
+        let (poller, signal) = match &self.bed {
+            Some(bed) => bed,
+            None => {
+                let (poller, signal) = (Poller::new()?, board.new_signal()?);
+                poller.watch(&*signal, Interest::Read)?;
+                self.bed.insert((poller, signal))
+            }
+        };
+        poller.unwatch(board.channel());
+        poller.clear();
+        if board.wake_for(*token, signal) {
+            // Another waiter may take the channel's event, but then it polls, and raises `signal`.
+            board.arm()?;
+            poller.watch(board.channel(), Interest::Read)?;
+        }
+        Ok(())
+    }
+}
+
+impl Sleeper for Waiter<'_> {
+    fn arm(&mut self) -> Sleep {
+        // What cannot be armed can still be polled.
+        self.try_arm().map_or(Sleep::NAP, |()| Sleep::UntilWoken)
+    }
+
+    fn disarm(&mut self) {}
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.bed.as_ref().map_or(self.request.board.channel(), |(poller, _)| poller.as_fd())
+    }
+}

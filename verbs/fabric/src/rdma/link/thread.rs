@@ -1,0 +1,98 @@
+//! One thread that polls for many links.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use super::RdmaLink;
+use super::board::Board;
+use crate::error::During;
+use crate::wait::{Interest, Poller, Signal, Sleeper, Step, wait};
+use crate::{Deadline, Result, Sleep};
+
+/// Polls some [`RdmaLink`]s, and passes each completion, failed or not, to its
+/// [`Pending`](super::Pending). It sleeps when they are idle.
+///
+/// While it runs, waiters leave the device to it, and a lost peer is shut out of our memory without
+/// any call of ours. Dropping it stops it, and waiters poll for themselves again.
+#[derive(Debug)]
+#[must_use = "the thread stops when this is dropped"]
+pub struct PollingThread {
+    stop: Arc<Signal>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl PollingThread {
+    /// Starts a thread for `links`, any of which may be dropped before it is.
+    pub fn start<'a>(links: impl IntoIterator<Item = &'a RdmaLink>) -> Result<Self> {
+        let stop = Arc::new(Signal::new()?);
+        let mut polled = Polled { boards: Vec::new(), poller: Poller::new()? };
+        polled.poller.watch(&*stop, Interest::Read)?;
+        for RdmaLink { board, .. } in links {
+            let departures = board.new_signal()?;
+            polled.poller.watch(&*departures, Interest::Read)?;
+            polled.poller.watch(board.channel(), Interest::Read)?;
+            board.thread_started();
+            polled.boards.push((board.clone(), departures));
+        }
+        let stopped = stop.clone();
+        let thread = (thread::Builder::new().name("farside-rdma".to_owned()))
+            .spawn(move || polled.run(&stopped))
+            .during("start the polling thread")?;
+        Ok(Self { stop, thread: Some(thread) })
+    }
+
+    /// Stops the thread. An error means that a completion queue failed, which had ended it early.
+    pub fn stop(mut self) -> Result<()> {
+        self.join()
+    }
+
+    fn join(&mut self) -> Result<()> {
+        self.stop.raise();
+        self.thread.take().and_then(|thread| thread.join().ok()).unwrap_or(Ok(()))
+    }
+}
+
+impl Drop for PollingThread {
+    fn drop(&mut self) {
+        // Whoever polls that queue next meets the same error.
+        let _ = self.join();
+    }
+}
+
+struct Polled {
+    boards: Vec<(Arc<Board>, Arc<Signal>)>,
+    poller: Poller,
+}
+
+impl Polled {
+    fn run(mut self, stop: &Signal) -> Result<()> {
+        let ended = wait(&mut self, &mut { Deadline::NEVER }, |Self { boards, .. }| {
+            match boards.iter().try_fold(false, |moved, (board, _)| Ok(board.poll()? | moved)) {
+                Ok(moved) if !stop.take() => moved.into(),
+                outcome => Step::Done(outcome.map(drop)),
+            }
+        });
+        ended.unwrap_or(Ok(()))
+    }
+}
+
+impl Sleeper for Polled {
+    fn arm(&mut self) -> Sleep {
+        self.poller.clear();
+        let armed = self.boards.iter().try_for_each(|(board, _)| board.arm());
+        armed.map_or(Sleep::NAP, |()| Sleep::UntilWoken)
+    }
+
+    fn disarm(&mut self) {}
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}
+
+impl Drop for Polled {
+    fn drop(&mut self) {
+        self.boards.iter().for_each(|(board, _)| board.thread_stopped());
+    }
+}
