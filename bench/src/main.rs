@@ -5,6 +5,7 @@
 mod cases;
 mod cq_poll;
 mod demo;
+mod doctor;
 mod floor;
 mod pair;
 mod report;
@@ -14,7 +15,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
-use clap::{Args, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use farside_fabric::{Driver, Node, NodeBuilder};
 
 use crate::cases::Case;
@@ -38,6 +40,8 @@ enum Command {
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(2..=64))]
         processes: u32,
     },
+    /// Show what this host can do, what is wrong, and how to mend it
+    Doctor,
     /// Hand a bare cache line between two cores: the least that any message can take
     Floor(Options),
     /// Half the round trip of an active message and its reply
@@ -48,6 +52,8 @@ enum Command {
     TagLatency(Options),
     /// From a put to a table until the other member sees it
     SstLatency(Options),
+    /// Half the round trip of one word written by RDMA, on bare verbs
+    WriteLatency(Options),
     /// Drain a completion queue with each reader, and with C
     CqPoll(Sampling),
 }
@@ -80,17 +86,24 @@ fn transport_names() -> PossibleValuesParser {
 
 fn main() -> ExitCode {
     let Cli { command, transport } = Cli::parse();
+    if matches!(command, Command::WriteLatency(_) | Command::CqPoll(_))
+        && transport.as_deref().is_some_and(|name| name != Driver::Rdma.name())
+    {
+        Cli::command().error(ErrorKind::ArgumentConflict, "this case runs on rdma only").exit();
+    }
     let builder = match transport {
         Some(name) => Node::builder().transports([name]),
         None => Node::builder(),
     };
     let outcome = match command {
         Command::Demo { processes } => in_job(builder, processes, demo::run),
+        Command::Doctor => doctor::run(&builder),
         Command::Floor(options) => measure(builder, Case::Floor, &options),
         Command::AmLatency(options) => measure(builder, Case::AmLatency, &options),
         Command::AmRate(options) => measure(builder, Case::AmRate, &options),
         Command::TagLatency(options) => measure(builder, Case::TagLatency, &options),
         Command::SstLatency(options) => measure(builder, Case::SstLatency, &options),
+        Command::WriteLatency(options) => measure(builder, Case::WriteLatency, &options),
         Command::CqPoll(Sampling { samples, json }) => cq_poll::run(samples, json),
     };
     match outcome {
@@ -115,7 +128,7 @@ fn measure(builder: NodeBuilder, case: Case, options: &Options) -> Result<()> {
     in_job(builder, 2, |node| {
         match sampling::run(node, case, options.size as usize, options.sampling.samples)? {
             Some(report) if options.sampling.json => {
-                println!("{}", serde_json::to_string(&report)?)
+                println!("{}", serde_json::to_string(&report)?);
             }
             Some(report) => println!("{report}"),
             None => {}

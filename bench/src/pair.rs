@@ -54,6 +54,11 @@ impl Pair {
         Ok(self.notes.inbox(other)?[slot].load(Acquire))
     }
 
+    /// As `swap`, for as many bytes as the other has.
+    pub(crate) fn swap_bytes(&mut self, ours: &[u8]) -> Result<Vec<u8>> {
+        ours.iter().map(|&byte| Ok(self.swap(byte.into())? as u8)).collect()
+    }
+
     /// The leader's number, on both.
     pub(crate) fn agree(&mut self, ours: u64) -> Result<u64> {
         let theirs = self.swap(ours)?;

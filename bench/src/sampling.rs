@@ -17,8 +17,8 @@ const FLOOR_BATCH: Duration = Duration::from_millis(2);
 pub(crate) fn run(node: &Node, case: Case, size: usize, samples: u32) -> Result<Option<Report>> {
     let mut pair = Pair::new(node)?;
     // Before pinning, so that the library's threads may still run on any core.
-    let workload = case.set_up(&pair, size)?;
-    let has_floor = pair.pin()? && pair.shares_memory();
+    let workload = case.set_up(&mut pair, size)?;
+    let has_floor = pair.pin()? && pair.shares_memory() && case != Case::WriteLatency;
     let mut floor = has_floor.then(|| Floor::new(&mut pair)).transpose()?;
     let mut workload = match workload {
         Some(workload) => workload,

@@ -43,3 +43,43 @@ fn what_cannot_be_measured_is_refused_with_the_reason() {
         assert!(!output.status.success() && stderr.contains(reason), "{stderr}");
     }
 }
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn write_latency_runs_on_rdma() {
+    let output = bench("write-latency --samples 5 --json");
+    assert!(output.status.success(), "{output:?}");
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!([&report["transport"], &report["unit"]], ["rdma", "ns"]);
+    assert!(report["median"].as_f64().unwrap() > 0.0);
+}
+
+fn doctor(variable: &str, value: &str) -> (bool, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_farside-bench"));
+    let output = command.arg("doctor").env(variable, value).output().unwrap();
+    (output.status.success(), String::from_utf8(output.stdout).unwrap())
+}
+
+#[test]
+fn the_doctor_tries_each_transport_and_names_the_one_that_the_settings_choose() {
+    for (allowed, chosen) in [("", "on this host: shm"), ("tcp", "between hosts: tcp")] {
+        let (_, report) = doctor("FARSIDE_TRANSPORT", allowed);
+        for line in ["shm: works", "tcp: works", "locked memory: ", chosen] {
+            assert!(report.contains(line), "{report}");
+        }
+    }
+    let (is_healthy, report) = doctor("FARSIDE_TRANSPORT", "smh");
+    assert!(!is_healthy && report.contains("expected one or more of shm, rdma, tcp"), "{report}");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn the_doctor_lists_the_device_and_says_what_is_wrong_with_a_bad_gid() {
+    let (is_healthy, report) = doctor("FARSIDE_RDMA_GID", "");
+    assert!(is_healthy, "{report}");
+    for line in [": Active, ", "MTU ", "      GID 0 (", "rdma: works, on ", "rdma, or else tcp"] {
+        assert!(report.contains(line), "{report}");
+    }
+    let (is_healthy, report) = doctor("FARSIDE_RDMA_GID", "250");
+    assert!(!is_healthy && report.contains("Problem: ") && report.contains("250"), "{report}");
+}

@@ -3,6 +3,7 @@
 mod active;
 mod table;
 mod tagged;
+mod write;
 
 use anyhow::{Result, ensure};
 
@@ -15,6 +16,7 @@ pub(crate) enum Case {
     AmRate,
     TagLatency,
     SstLatency,
+    WriteLatency,
 }
 
 /// One process's half of a case.
@@ -33,12 +35,13 @@ impl Case {
             Self::AmRate => "am-rate",
             Self::TagLatency => "tag-latency",
             Self::SstLatency => "sst-latency",
+            Self::WriteLatency => "write-latency",
         }
     }
 
     pub(crate) fn check_size(self, size: usize) -> Result<()> {
         let sizes = match self {
-            Self::Floor => &[8],
+            Self::Floor | Self::WriteLatency => &[8],
             Self::SstLatency => table::SIZES,
             _ => return Ok(()),
         };
@@ -47,13 +50,14 @@ impl Case {
     }
 
     /// `None` for the floor, which every run sets up.
-    pub(crate) fn set_up(self, pair: &Pair, size: usize) -> Result<Option<Box<dyn Workload>>> {
+    pub(crate) fn set_up(self, pair: &mut Pair, size: usize) -> Result<Option<Box<dyn Workload>>> {
         Ok(Some(match self {
             Self::Floor => return Ok(None),
             Self::AmLatency => Box::new(active::Active::new(pair, size, active::Replies::Each)?),
             Self::AmRate => Box::new(active::Active::new(pair, size, active::Replies::Last)?),
             Self::TagLatency => Box::new(tagged::Tagged::new(pair, size)?),
             Self::SstLatency => table::set_up(pair, size)?,
+            Self::WriteLatency => Box::new(write::Write::new(pair)?),
         }))
     }
 }
