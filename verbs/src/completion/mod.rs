@@ -1,8 +1,13 @@
 //! Completions: how a request's outcome and buffer find their way back.
 //!
-//! A `reader` takes entries from the device. The `router` matches each with the `ledger` of the
-//! work queue that it came from, which holds the buffers in flight.
+//! A `reader` (`classic`, `extended` or `direct`) takes entries from the device. The `router`
+//! matches each with the `ledger` of the work queue that it came from, which holds the buffers in
+//! flight.
 
+mod batch;
+mod classic;
+mod direct;
+mod extended;
 mod failure;
 mod handle;
 mod ledger;
@@ -11,9 +16,12 @@ mod reader;
 mod router;
 mod view;
 
+pub use classic::Classic;
+pub use direct::{Direct, Family, Rxe};
+pub use extended::{Extended, Fields, FlowTag, PathBits, Timestamp, Vlan, WallClock};
 pub use failure::Failure;
 pub(crate) use handle::QueueHandle;
 pub use queue::CompletionQueue;
-pub use reader::{Classic, Reader};
+pub use reader::{Reader, Waitable};
 pub(crate) use router::{Posted, Router, WorkQueue};
 pub use view::{Completion, Operation, Token};

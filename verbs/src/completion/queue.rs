@@ -10,8 +10,9 @@ use std::{hint, thread};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
+use super::reader::Create;
 use super::{QueueHandle, Router};
-use crate::{Classic, Completion, Device, Error, Reader, Result, sys};
+use crate::{Classic, Completion, Device, Error, Reader, Result, Waitable, sys};
 
 /// How long [`CompletionQueue::wait`] spins: a few round trips on hardware.
 const SPIN_UNTIL: Duration = Duration::from_micros(20);
@@ -24,8 +25,9 @@ const YIELD_UNTIL: Duration = Duration::from_micros(200);
 /// When a queue pair is dropped, its unfinished requests appear here as
 /// [`Abandoned`](crate::Failure::Abandoned), and then its entries are free again.
 ///
-/// Each queue has a completion channel of its own. To sleep in an event loop, call
-/// [`arm`](Self::arm), [`poll`](Self::poll) until it is empty, then wait for the descriptor.
+/// `R` is its [`Reader`]. With a [`Waitable`] one, such as the default, it has a completion channel
+/// of its own. To sleep in an event loop, call [`arm`](Self::arm), [`poll`](Self::poll) until it
+/// is empty, then wait for the descriptor.
 #[derive(Debug)]
 #[doc(alias = "ibv_cq", alias = "ibv_comp_channel", alias = "CompletionChannel")]
 pub struct CompletionQueue<R = Classic> {
@@ -33,7 +35,29 @@ pub struct CompletionQueue<R = Classic> {
     router: Router,
 }
 
+impl Device {
+    /// Like [`completion_queue`](Self::completion_queue), with a [`Reader`] of your choice.
+    ///
+    /// A reader or a field that the device lacks is [`Error::Unsupported`].
+    ///
+    /// ```no_run
+    /// # use farside_verbs::*;
+    /// # let device = Device::open()?;
+    /// let timed = device.completion_queue_with::<Extended<Timestamp>>(256)?;
+    /// let direct = device.completion_queue_with::<Direct<Rxe>>(256)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias = "ibv_create_cq_ex")]
+    pub fn completion_queue_with<R: Reader>(&self, capacity: usize) -> Result<CompletionQueue<R>> {
+        R::create(self, capacity)
+    }
+}
+
 impl<R: Reader> CompletionQueue<R> {
+    pub(super) fn assemble(reader: R, queue: Arc<QueueHandle>, capacity: usize) -> Self {
+        Self { reader, router: Router::new(queue, capacity) }
+    }
+
     /// The next completion, if one is ready.
     ///
     /// A request that failed is a completion like any other. An error means that the queue did.
@@ -45,6 +69,9 @@ impl<R: Reader> CompletionQueue<R> {
     }
 
     /// The C completion queue, which stays owned by this value.
+    ///
+    /// That of a [`Direct`](crate::Direct) reader is unknown to the provider. It is fit only for
+    /// creating queue pairs, and for telling which queue an asynchronous event names.
     pub fn as_raw(&self) -> *mut sys::ibv_cq {
         self.router.queue().as_raw()
     }
@@ -56,15 +83,16 @@ impl<R: Reader> CompletionQueue<R> {
 
 impl CompletionQueue {
     pub(crate) fn new(device: &Device, capacity: usize) -> Result<Self> {
-        let queue = Arc::new(QueueHandle::new(device, capacity)?);
-        Ok(Self { reader: Classic::new(Arc::clone(&queue)), router: Router::new(queue, capacity) })
+        Classic::create(device, capacity)
     }
+}
 
+impl<R: Waitable> CompletionQueue<R> {
     /// The next completion, or [`Error::TimedOut`]. It spins briefly, then yields, then sleeps.
     ///
     /// A device notices that a peer has gone only when it has something to send there, so a
     /// receive from such a peer waits until the deadline.
-    pub fn wait(&mut self, deadline: Instant) -> Result<Completion<'_>> {
+    pub fn wait(&mut self, deadline: Instant) -> Result<Completion<'_, R>> {
         let mut start = None;
         let mut is_armed = false;
         loop {
@@ -106,13 +134,13 @@ impl CompletionQueue {
 }
 
 /// The completion channel's descriptor, which never blocks. See [`CompletionQueue::arm`].
-impl AsFd for CompletionQueue {
+impl<R: Waitable> AsFd for CompletionQueue<R> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.router.queue().as_fd()
     }
 }
 
-impl AsRawFd for CompletionQueue {
+impl<R: Waitable> AsRawFd for CompletionQueue<R> {
     fn as_raw_fd(&self) -> RawFd {
         self.as_fd().as_raw_fd()
     }

@@ -1,15 +1,30 @@
-//! Ways to take entries from the device.
+//! What the ways of taking entries from the device have in common.
 
-use std::fmt;
-use std::sync::Arc;
+use crate::{CompletionQueue, Device, Result, sys};
 
-use nix::errno::Errno;
+/// How a [`CompletionQueue`] reads the device's entries. It is sealed.
+///
+/// | Reader | Reads by | Devices | Can sleep |
+/// |---|---|---|---|
+/// | [`Classic`](crate::Classic) | `ibv_poll_cq` | all | yes |
+/// | [`Extended`](crate::Extended) | a call for each field, optional ones too | most recent ones | yes |
+/// | [`Direct`](crate::Direct) | loads from the device's ring | one family each | no |
+///
+/// Choose one with [`Device::completion_queue_with`]. Completions are the same with each.
+pub trait Reader: Cursor + Create + Send {}
 
-use super::QueueHandle;
-use crate::{Error, Result, sys};
+/// A [`Reader`] whose queue has a completion channel, so that a thread can sleep on it.
+#[diagnostic::on_unimplemented(
+    message = "a completion queue with the reader `{Self}` cannot be waited on",
+    note = "call `poll` in a loop, or choose `Classic` or `Extended`"
+)]
+pub trait Waitable: Reader {}
 
-/// How a [`CompletionQueue`](crate::CompletionQueue) reads the device's entries. It is sealed.
-pub trait Reader: Cursor + Send {}
+/// Each reader needs the device's queue made in its own way.
+#[allow(unreachable_pub)]
+pub trait Create: Sized {
+    fn create(device: &Device, capacity: usize) -> Result<CompletionQueue<Self>>;
+}
 
 /// A position in the device's queue. The trait can be named only in this crate, which seals
 /// [`Reader`].
@@ -57,103 +72,4 @@ pub unsafe trait Cursor {
 pub struct Entry {
     pub(super) id: u64,
     pub(super) status: sys::ibv_wc_status,
-}
-
-/// The reader that works on every device: `ibv_poll_cq` copies entries out, several to a call.
-#[doc(alias = "ibv_poll_cq")]
-pub struct Classic {
-    queue: Arc<QueueHandle>,
-    batch: [sys::ibv_wc; Self::BATCH],
-    current: usize,
-    filled: usize,
-}
-
-impl Classic {
-    const BATCH: usize = 16;
-
-    pub(super) fn new(queue: Arc<QueueHandle>) -> Self {
-        Self { queue, batch: Default::default(), current: 0, filled: 0 }
-    }
-
-    #[inline]
-    fn entry(&self) -> &sys::ibv_wc {
-        &self.batch[self.current % Self::BATCH]
-    }
-}
-
-impl Reader for Classic {}
-
-// SAFETY: each entry that `ibv_poll_cq` wrote is yielded once, before the batch is filled again.
-unsafe impl Cursor for Classic {
-    #[inline]
-    fn advance(&mut self) -> Result<Option<Entry>> {
-        self.current += 1;
-        if self.current >= self.filled {
-            (self.current, self.filled) = (0, 0);
-            // SAFETY: the queue is live, and the batch has the room that we state.
-            let found = unsafe {
-                sys::ibv_poll_cq(self.queue.as_raw(), Self::BATCH as _, self.batch.as_mut_ptr())
-            };
-            let failed = |_| Error::system("poll a completion queue", Errno::EIO);
-            self.filled = usize::try_from(found).map_err(failed)?;
-        }
-        Ok((self.filled > 0).then(|| Entry { id: self.entry().wr_id, status: self.entry().status }))
-    }
-
-    #[inline]
-    fn byte_len(&self) -> u32 {
-        self.entry().byte_len
-    }
-
-    #[inline]
-    fn is_from_write(&self) -> bool {
-        self.entry().opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM
-    }
-
-    #[inline]
-    fn immediate(&self) -> Option<u32> {
-        let entry = self.entry();
-        // SAFETY: both members of the union are plain 32-bit integers.
-        let immediate = u32::from_be(unsafe { entry.__bindgen_anon_1.imm_data });
-        (entry.wc_flags & sys::IBV_WC_WITH_IMM != 0).then_some(immediate)
-    }
-
-    #[inline]
-    fn queue_pair(&self) -> u32 {
-        self.entry().qp_num
-    }
-
-    #[inline]
-    fn invalidated_key(&self) -> Option<u32> {
-        let entry = self.entry();
-        // SAFETY: both members of the union are plain 32-bit integers.
-        let key = unsafe { entry.__bindgen_anon_1.invalidated_rkey };
-        (entry.wc_flags & sys::IBV_WC_WITH_INV != 0).then_some(key)
-    }
-
-    #[inline]
-    fn source_queue_pair(&self) -> u32 {
-        self.entry().src_qp
-    }
-
-    #[inline]
-    fn source_lid(&self) -> u16 {
-        self.entry().slid
-    }
-
-    #[inline]
-    fn service_level(&self) -> u8 {
-        self.entry().sl
-    }
-
-    #[inline]
-    fn has_grh(&self) -> bool {
-        self.entry().wc_flags & sys::IBV_WC_GRH != 0
-    }
-}
-
-impl fmt::Debug for Classic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Classic").finish_non_exhaustive()
-    }
 }
