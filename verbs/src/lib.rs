@@ -32,6 +32,7 @@
 //! | find and open a device | [`Device`], [`DeviceOptions`], [`DeviceInfo`] |
 //! | register memory | [`ProtectionDomain`], [`Buffer`], [`ExposedRegion`] |
 //! | connect | [`QueuePairBuilder`], [`QueuePair`], [`QueuePairAddress`] |
+//! | connect by IP address | [`cm`] |
 //! | send, write and read | [`Request`], [`RemoteRegion`] |
 //! | learn what became of a request | [`CompletionQueue`], [`Completion`], [`Failure`] |
 //! | call C directly | [`sys`], and `as_raw` on each resource |
@@ -39,6 +40,7 @@
 //! Every resource is `Send`. A queue pair and its completion queue may work on different threads,
 //! and this crate adds no allocation, lock or atomic read-modify-write to posting or polling.
 
+pub mod cm;
 mod completion;
 mod device;
 mod domain;
