@@ -88,8 +88,7 @@ fn name_between<'a>(line: &'a str, before: &str, after: char) -> Option<&'a str>
 }
 
 fn write(path: &Path, imports: &str, items: &str) -> Result<()> {
-    let banner =
-        "// Written by `cargo xtask bindgen` from rdma-core's headers. Do not edit.";
+    let banner = "// Written by `cargo xtask bindgen` from rdma-core's headers. Do not edit.";
     fs::write(path, format!("{banner}\n\n{imports}\n\n{items}"))
         .with_context(|| format!("cannot write {}", path.display()))?;
     let formatted = Command::new("rustfmt").args(["--edition", "2024"]).arg(path).status();

@@ -2,6 +2,10 @@
 //!
 //! Every run here passes `--hosts`, so that it is in a guest also on a host that has a device.
 
+#[path = "../examples/peers.rs"]
+mod peers;
+mod verbs;
+
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
