@@ -47,6 +47,30 @@ pub enum Error {
         limit: u64,
     },
 
+    /// Too few huge pages are reserved and free.
+    #[error(
+        "cannot map {pages} huge pages of {}: too few are free; add {pages} to \
+         /proc/sys/vm/nr_hugepages, and in a container to its hugetlb limit",
+        Bytes(*page_size as u64)
+    )]
+    #[non_exhaustive]
+    NoHugePages {
+        /// How many were needed.
+        pages: usize,
+        /// The size of each, in bytes.
+        page_size: usize,
+    },
+
+    /// Memory to expose is not made of whole, aligned words.
+    #[error("cannot expose {len} bytes at {address:#x}: make both multiples of 8")]
+    #[non_exhaustive]
+    NotWords {
+        /// Where the memory starts.
+        address: usize,
+        /// Its length in bytes.
+        len: usize,
+    },
+
     /// A setting lies outside what the device or port offers.
     #[error("{setting} must be from {least} to {most} here, not {requested}")]
     #[non_exhaustive]
@@ -188,6 +212,9 @@ fn cure(cause: &io::Error) -> &'static str {
             "; this user, and its container, must be able to read and write /dev/infiniband/uverbs*"
         }
         Some(Errno::ENOMEM) => "; ask for less, or raise the locked-memory limit with `ulimit -l`",
+        Some(Errno::EFAULT) => {
+            "; the memory must be mapped and writable, and a GPU's needs a peer-memory driver"
+        }
         Some(Errno::EMFILE) => "; raise the limit on open files with `ulimit -n`",
         Some(Errno::EIO | Errno::ENODEV) => {
             "; the device may have been removed or reset, see `dmesg`"

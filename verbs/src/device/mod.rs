@@ -2,6 +2,8 @@
 
 mod choice;
 mod context;
+mod counters;
+mod events;
 mod info;
 mod port;
 
@@ -9,6 +11,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use context::{Context, DeviceList};
+pub use counters::Counters;
+pub use events::{DeviceEvent, DeviceEvents, PortEvent, QueuePairEvent};
 pub use info::{Atomicity, DeviceInfo, Limits};
 pub use port::{Gid, GidEntry, GidKind, Lid, LinkLayer, Mtu, Port, PortState};
 

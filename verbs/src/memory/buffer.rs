@@ -1,18 +1,25 @@
 //! Registered bytes with one owner.
 
-use std::ops::{Deref, DerefMut};
+use std::any::Any;
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 use std::{fmt, slice};
 
 use super::registration::Registration;
-use crate::{ProtectionDomain, Result, sys};
+use crate::{MemoryKind, ProtectionDomain, Result, sys};
 
 const CACHE_LINE: usize = 64;
+
+/// More than any provider sends inline.
+const BEYOND_INLINE: u32 = 4096;
 
 /// Registered bytes that belong either to you or to one request, never to both.
 ///
 /// Like a `Vec<u8>` that cannot grow, it has a length and a capacity, and dereferences to the bytes
 /// within its length. A send or a write carries those bytes. A receive or a read replaces them.
+///
+/// Dereferencing panics if the memory is [opaque](MemoryKind::Opaque), which only that of a
+/// [`Segment`](crate::Segment) can be.
 ///
 /// ```compile_fail,E0382
 /// # use farside_verbs::*;
@@ -23,7 +30,8 @@ const CACHE_LINE: usize = 64;
 /// ```
 #[doc(alias = "ibv_mr", alias = "ibv_sge")]
 pub struct Buffer {
-    /// The `capacity` bytes from here lie inside the registration, and in no other buffer.
+    /// The `capacity` bytes from here lie inside the registration, and if that is of host
+    /// memory, in no other buffer.
     start: *mut u8,
     len: usize,
     capacity: usize,
@@ -37,9 +45,22 @@ unsafe impl Sync for Buffer {}
 
 impl Buffer {
     pub(crate) fn register(domain: &ProtectionDomain, capacity: usize) -> Result<Self> {
-        let registration =
-            Arc::new(Registration::new(domain, capacity, sys::IBV_ACCESS_LOCAL_WRITE)?);
-        Ok(Self { start: registration.start(), len: 0, capacity, registration })
+        Ok(Self { len: 0, ..Self::full(Registration::new(domain, capacity, 0)?) })
+    }
+
+    /// The registration is of initialised memory that nothing else uses, and no peer can reach.
+    pub(super) fn full(registration: Registration) -> Self {
+        let len = registration.fields().length;
+        // SAFETY: this is the registration's only buffer.
+        unsafe { Self::over(Arc::new(registration), 0..len) }
+    }
+
+    /// # Safety
+    ///
+    /// `range` lies inside the registration. Host memory there is initialised, and ours alone.
+    pub(super) unsafe fn over(registration: Arc<Registration>, range: Range<usize>) -> Self {
+        let start = registration.start().wrapping_add(range.start);
+        Self { start, len: range.len(), capacity: range.len(), registration }
     }
 
     pub(crate) fn register_many(
@@ -55,6 +76,24 @@ impl Buffer {
             Self { capacity, ..std::mem::replace(&mut rest, tail) }
         };
         Ok((0..count).map(carve).collect())
+    }
+
+    /// The bytes that it holds.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the length is zero.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Whether the processor may touch the bytes.
+    #[inline]
+    pub fn kind(&self) -> MemoryKind {
+        self.registration.kind()
     }
 
     /// The most bytes that it can hold.
@@ -115,6 +154,18 @@ impl Buffer {
         tail
     }
 
+    /// Deregisters the memory, and gives back all of what [`ProtectionDomain::register`] took.
+    ///
+    /// The buffer's length is not passed on: a `Vec` has the length that it came with.
+    ///
+    /// # Errors
+    ///
+    /// The buffer itself, if it was not made from an `M`, or another part of it still exists.
+    #[doc(alias = "ibv_dereg_mr")]
+    pub fn into_inner<M: Any>(mut self) -> Result<M, Self> {
+        self.registration.release().ok_or(self)
+    }
+
     /// The C region that the buffer is part of, which stays owned by its buffers.
     pub fn as_raw(&self) -> *mut sys::ibv_mr {
         self.registration.as_raw()
@@ -129,8 +180,21 @@ impl Buffer {
     #[inline]
     pub(crate) fn element(&self, length: u32) -> sys::ibv_sge {
         debug_assert!(length as usize <= self.capacity);
+        // Posting marks every short send as inline, and the provider then copies it with the
+        // processor. That must never happen to opaque memory.
+        assert!(
+            self.kind() == MemoryKind::Host || length >= BEYOND_INLINE,
+            "a request on opaque memory must be of {BEYOND_INLINE} bytes or more"
+        );
         let addr = self.start.expose_provenance() as u64;
         sys::ibv_sge { addr, length, lkey: self.registration.fields().lkey }
+    }
+
+    #[inline]
+    #[track_caller]
+    fn host_start(&self) -> *mut u8 {
+        assert!(self.kind() == MemoryKind::Host, "the processor cannot touch an opaque buffer");
+        self.start
     }
 }
 
@@ -138,18 +202,20 @@ impl Deref for Buffer {
     type Target = [u8];
 
     #[inline]
+    #[track_caller]
     fn deref(&self) -> &[u8] {
         // SAFETY: the bytes are mapped, initialised and ours alone. Peers have no access, and the
         // device has it only while a ledger holds the buffer, where nothing dereferences it.
-        unsafe { slice::from_raw_parts(self.start, self.len) }
+        unsafe { slice::from_raw_parts(self.host_start(), self.len) }
     }
 }
 
 impl DerefMut for Buffer {
     #[inline]
+    #[track_caller]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`.
-        unsafe { slice::from_raw_parts_mut(self.start, self.len) }
+        unsafe { slice::from_raw_parts_mut(self.host_start(), self.len) }
     }
 }
 

@@ -1,11 +1,13 @@
 //! Memory that peers reach without our help.
 
+use std::any::Any;
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::registration::Registration;
-use crate::{ProtectionDomain, RemoteKey, RemoteRegion, Result, sys};
+use super::words;
+use crate::{ProtectionDomain, RemoteRegion, Result, sys};
 
 bitflags::bitflags! {
     /// What peers may do without the owner's help.
@@ -49,7 +51,8 @@ impl ProtectionDomain {
     /// memory stays registered, and `access` stays granted, even if the region is dropped.
     #[doc(alias = "IBV_ACCESS_MW_BIND")]
     pub fn expose_for_windows(&self, len: usize, access: RemoteAccess) -> Result<ExposedRegion> {
-        ExposedRegion::with_flags(self, len, access.to_flags() | sys::IBV_ACCESS_MW_BIND)
+        let flags = access.to_flags() | sys::IBV_ACCESS_MW_BIND;
+        Registration::new(self, len, flags).map(ExposedRegion::new)
     }
 }
 
@@ -59,30 +62,65 @@ impl ExposedRegion {
         len: usize,
         access: RemoteAccess,
     ) -> Result<Self> {
-        Self::with_flags(domain, len, access.to_flags())
+        Registration::new(domain, len, access.to_flags()).map(Self::new)
     }
 
-    fn with_flags(
-        domain: &ProtectionDomain,
-        len: usize,
-        flags: sys::ibv_access_flags,
-    ) -> Result<Self> {
-        let registration = Registration::new(domain, len, flags | sys::IBV_ACCESS_LOCAL_WRITE)?;
-        Ok(Self { registration: Arc::new(registration), len })
+    /// The registration is of host memory that is aligned for words, and holds all of the last.
+    pub(super) fn new(registration: Registration) -> Self {
+        Self { len: registration.fields().length, registration: Arc::new(registration) }
     }
 
     /// The memory as words. If its length is no multiple of 8, peers reach part of the last one.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping is whole, initialised pages, so it is aligned and holds the last
-        // word. Nothing in this process sees it as anything but these atomics.
+        // SAFETY: the memory is initialised, aligned, and holds the last word. Nothing in this
+        // process sees it as anything but these atomics.
         unsafe { slice::from_raw_parts(self.registration.start().cast(), self.len.div_ceil(8)) }
+    }
+
+    /// Fills `into` with the bytes from `offset` on, by relaxed loads of words.
+    ///
+    /// They make a whole message only if a completion or an acquired flag has said so.
+    ///
+    /// # Panics
+    ///
+    /// If the range reaches outside the region.
+    #[track_caller]
+    pub fn copy_out(&self, offset: usize, into: &mut [u8]) {
+        self.check(offset, into.len());
+        words::copy_out(self.words(), offset, into);
+    }
+
+    /// Puts `bytes` at `offset`, by relaxed stores of words. Peers may write beside them meanwhile.
+    ///
+    /// # Panics
+    ///
+    /// If the range reaches outside the region.
+    #[track_caller]
+    pub fn copy_in(&self, offset: usize, bytes: &[u8]) {
+        self.check(offset, bytes.len());
+        words::copy_in(self.words(), offset, bytes);
+    }
+
+    #[track_caller]
+    fn check(&self, offset: usize, len: usize) {
+        let fits = offset.checked_add(len).is_some_and(|end| end <= self.len);
+        assert!(fits, "{len} bytes at {offset} do not fit a region of {}", self.len);
     }
 
     /// What a peer needs in order to reach the region.
     pub fn remote(&self) -> RemoteRegion {
-        let address = self.registration.start().expose_provenance() as u64;
-        RemoteRegion::new(address, self.len, RemoteKey(self.registration.fields().rkey))
+        self.registration.remote()
+    }
+
+    /// Revokes all access, and gives back what [`ProtectionDomain::expose_owned`] took.
+    ///
+    /// # Errors
+    ///
+    /// The region itself, if it was not made from an `M`, or a window still holds it.
+    #[doc(alias = "ibv_dereg_mr")]
+    pub fn into_inner<M: Any>(mut self) -> Result<M, Self> {
+        self.registration.release().ok_or(self)
     }
 
     /// The C region, which stays owned by this value.

@@ -2,11 +2,20 @@
 
 mod buffer;
 mod exposed;
+mod fork;
+mod owned;
+mod owner;
+mod pages;
 mod registration;
 mod remote;
+mod segment;
+mod words;
 
 pub use buffer::Buffer;
 pub use exposed::{ExposedRegion, RemoteAccess};
+pub use owned::RegisterError;
+pub use pages::HugePages;
 #[allow(unused_imports)]
 pub(crate) use registration::Registration;
 pub use remote::{RemoteKey, RemoteRegion};
+pub use segment::{MemoryKind, Segment};

@@ -1,0 +1,119 @@
+//! Keeping registered pages with the parent when a process forks.
+//!
+//! A fork shares pages until either side writes, and the writer gets the copy. If that is the
+//! parent, its device goes on using pages that only the child has. Since Linux 5.12 a fork copies
+//! pinned pages at once. Before that, they must be left out of the child, and only whole pages can
+//! be: a page of the heap also holds things that the child needs.
+
+use std::ptr::NonNull;
+
+use nix::sys::mman::{MmapAdvise, madvise};
+use nix::unistd::{SysconfVar, sysconf};
+
+use crate::{Device, Error, Result, sys};
+
+/// Pages that children do not get, until this is dropped.
+#[derive(Debug)]
+pub(super) struct Withheld(NonNull<[u8]>);
+
+impl Withheld {
+    /// Withholds `memory`, unless the kernel or libibverbs sees to it.
+    ///
+    /// # Safety
+    ///
+    /// `memory` stays allocated until the result is dropped.
+    pub(super) unsafe fn if_needed(device: &Device, memory: NonNull<[u8]>) -> Result<Option<Self>> {
+        // SAFETY: the function has no preconditions.
+        if unsafe { (device.library().ibv_is_fork_initialized)() } != sys::IBV_FORK_DISABLED {
+            return Ok(None);
+        }
+        // SAFETY: the caller keeps the memory.
+        unsafe { Self::new(&device.info().name, memory) }.map(Some)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`if_needed`](Self::if_needed).
+    unsafe fn new(device: &str, memory: NonNull<[u8]>) -> Result<Self> {
+        let is_whole = |page| (memory.addr().get() | memory.len()).is_multiple_of(page as usize);
+        if !sysconf(SysconfVar::PAGE_SIZE).ok().flatten().is_some_and(is_whole) {
+            return Err(Error::Unsupported {
+                feature: "registering your own memory in parts of pages",
+                device: device.into(),
+                reason: "this kernel does not copy pinned pages at a fork, so starting a child \
+                         could lose transfers; register whole pages, use \
+                         `ProtectionDomain::buffer`, or set RDMAV_FORK_SAFE=1"
+                    .into(),
+            });
+        }
+        // SAFETY: the advice changes nothing in this process.
+        unsafe { madvise(memory.cast(), memory.len(), MmapAdvise::MADV_DONTFORK) }
+            .map_err(|errno| Error::system("keep memory from children", errno))?;
+        Ok(Self(memory))
+    }
+}
+
+impl Drop for Withheld {
+    fn drop(&mut self) {
+        // SAFETY: the advice changes nothing in this process.
+        if let Err(errno) = unsafe { madvise(self.0.cast(), self.0.len(), MmapAdvise::MADV_DOFORK) }
+        {
+            tracing::warn!("cannot let children have deregistered memory again: {errno}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+
+    use memmap2::MmapMut;
+    use nix::sys::mman::{MsFlags, msync};
+
+    use super::super::pages::Pages;
+    use super::*;
+
+    /// Whole pages of any size that Linux has.
+    const LEN: usize = 256 << 10;
+
+    fn a_child_has(memory: NonNull<[u8]>) -> bool {
+        let address = memory.addr();
+        let mut child = Command::new("true");
+        // SAFETY: the closure makes one system call, which only looks whether a page is mapped.
+        unsafe {
+            child.pre_exec(move || {
+                Ok(msync(NonNull::dangling().with_addr(address), 1, MsFlags::MS_ASYNC)?)
+            });
+        }
+        child.status().is_ok()
+    }
+
+    #[test]
+    fn children_lack_whole_pages_just_while_they_are_withheld() {
+        let mut mapping = MmapMut::map_anon(LEN).unwrap();
+        let memory = NonNull::from(&mut mapping[..]);
+        // SAFETY: the mapping outlives the guard.
+        let withheld = unsafe { Withheld::new("a", memory) }.unwrap();
+        assert!(!a_child_has(memory));
+        drop(withheld);
+        assert!(a_child_has(memory));
+    }
+
+    #[test]
+    fn part_of_a_page_is_refused_with_the_cure() {
+        let mut mapping = MmapMut::map_anon(2 * LEN).unwrap();
+        for range in [16..LEN + 16, 0..LEN - 1] {
+            let memory = NonNull::from(&mut mapping[range]);
+            // SAFETY: the mapping outlives the result.
+            let error = unsafe { Withheld::new("a", memory) }.unwrap_err();
+            assert!(error.to_string().contains("RDMAV_FORK_SAFE=1"), "{error}");
+        }
+    }
+
+    #[test]
+    fn children_never_have_the_pages_that_the_library_maps() {
+        let pages = Pages::map(100).unwrap();
+        assert!(!a_child_has(pages.memory()));
+    }
+}

@@ -1,0 +1,117 @@
+//! Memory that an allocator or another device manages, registered once and carved many times.
+
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::owner::Owner;
+use super::registration::Registration;
+use crate::{Buffer, ProtectionDomain, RemoteAccess, RemoteRegion, Result, sys};
+
+/// Whether the processor may touch some registered memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// Ordinary memory, which buffers lend as slices.
+    Host,
+    /// Memory that only devices touch, such as a GPU's. Its buffers can be posted, but not read.
+    ///
+    /// Posting fewer than 4,096 bytes of it panics, since the processor would copy them inline.
+    Opaque,
+}
+
+/// A registration from which buffers are carved at will, with no call to the device.
+///
+/// Clones share it. It is deregistered when they, and all its buffers, are dropped.
+#[derive(Clone, Debug)]
+#[doc(alias = "ibv_mr")]
+pub struct Segment(Arc<Registration>);
+
+impl ProtectionDomain {
+    /// Registers `len` bytes of a dma-buf from `offset`, as [opaque](MemoryKind::Opaque) memory.
+    ///
+    /// The descriptor may be closed afterwards. A device that cannot import dma-bufs gives
+    /// [`Error::Unsupported`](crate::Error::Unsupported).
+    #[doc(alias = "ibv_reg_dmabuf_mr")]
+    pub fn register_dma_buf(
+        &self,
+        descriptor: impl AsFd,
+        offset: usize,
+        len: usize,
+        access: RemoteAccess,
+    ) -> Result<Segment> {
+        Registration::dma_buf(self, descriptor.as_fd(), offset, len, access.to_flags())
+            .map(|registration| Segment(Arc::new(registration)))
+    }
+
+    /// Registers memory by its address. `keep_alive` is dropped once the device has let go of it.
+    ///
+    /// For host memory, the limit of [`register`](Self::register) on old kernels applies.
+    ///
+    /// # Safety
+    ///
+    /// - `memory` stays allocated, at this address, until `keep_alive` is dropped. If a buffer is
+    ///   forgotten, that is never.
+    /// - No Rust reference covers bytes that a peer may be writing, or mutably covers bytes that a
+    ///   peer may be reading. If `kind` is opaque, the same goes for requests on its buffers.
+    #[doc(alias = "ibv_reg_mr")]
+    pub unsafe fn register_raw(
+        &self,
+        memory: NonNull<[u8]>,
+        kind: MemoryKind,
+        access: RemoteAccess,
+        keep_alive: impl Send + 'static,
+    ) -> Result<Segment> {
+        // SAFETY: the registration drops `keep_alive` only once it is deregistered.
+        let registration = unsafe { Registration::foreign(self, memory, kind, access.to_flags()) }?;
+        Ok(Segment(Arc::new(registration.keeping(Owner::new(keep_alive)))))
+    }
+}
+
+impl Segment {
+    /// A full buffer over `range` of opaque memory. Such buffers may overlap.
+    ///
+    /// # Panics
+    ///
+    /// If the range reaches outside the segment, or the memory is the host's.
+    #[track_caller]
+    pub fn opaque_buffer(&self, range: Range<usize>) -> Buffer {
+        assert!(self.kind() == MemoryKind::Opaque, "carve host memory with `Segment::buffer`");
+        // SAFETY: the memory is opaque.
+        unsafe { self.buffer(range) }
+    }
+
+    /// A full buffer over `range`, of the segment's kind.
+    ///
+    /// # Safety
+    ///
+    /// If it is host memory, the bytes are initialised, and nothing else in this process uses them
+    /// until the buffer and all parts split from it are dropped. That includes other buffers.
+    ///
+    /// # Panics
+    ///
+    /// If the range reaches outside the segment.
+    #[track_caller]
+    pub unsafe fn buffer(&self, range: Range<usize>) -> Buffer {
+        let len = self.0.fields().length;
+        assert!(range.start <= range.end && range.end <= len, "{range:?} is outside {len} bytes");
+        // SAFETY: the range is inside, and the caller vouches for the rest.
+        unsafe { Buffer::over(Arc::clone(&self.0), range) }
+    }
+
+    /// Whether the processor may touch the memory.
+    pub fn kind(&self) -> MemoryKind {
+        self.0.kind()
+    }
+
+    /// What a peer needs in order to reach the segment. Its key opens all of it.
+    pub fn remote(&self) -> RemoteRegion {
+        self.0.remote()
+    }
+
+    /// The C region, which stays owned by the segment and its buffers.
+    pub fn as_raw(&self) -> *mut sys::ibv_mr {
+        self.0.as_raw()
+    }
+}
