@@ -317,3 +317,20 @@ fn socket_address(raw: &sys::sockaddr_storage) -> SocketAddr {
     });
     ip.unwrap_or(([0; 4], 0).into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_of_either_family_survives_the_trip_through_c() {
+        for text in ["192.0.2.1:7174", "[2001:db8::1]:7174", "[fe80::1%3]:1"] {
+            let address: SocketAddr = text.parse().unwrap();
+            let (given, mut kept) = (SockaddrStorage::from(address), Default::default());
+            let to = ptr::from_mut::<sys::sockaddr_storage>(&mut kept).cast::<u8>();
+            // SAFETY: the address is `len` bytes long, and the storage holds any address.
+            unsafe { to.copy_from(given.as_ptr().cast(), given.len() as usize) };
+            assert_eq!(socket_address(&kept), address);
+        }
+    }
+}

@@ -10,19 +10,20 @@ part=$1 examples=$2 address=$3
 pingpong="ibv_rc_pingpong -d $4 -i $5 -g $6 -e -n 100"
 case $address in *:*) host="[$address]" ;; *) host=$address ;; esac
 
+# Lines are cut short, so that each report is one write and does not mix with the others.
 report() {
     name=$1 && shift
-    { "$@" 2>&1 && echo passed; } | sed "s/^/$name: /"
+    { "$@" 2>&1 && echo passed; } | sed -E "s/^(.{0,160}).*/$name: \1/"
 }
 
 limited() { timeout --foreground 120 "$@"; }
 
 # Runs a client again for as long as its server's TCP port is closed.
 when_open() {
-    for _ in $(seq 600); do
+    for _ in $(seq 120); do
         output=$(limited "$@" 2>&1) && echo "$output" && return
         case $output in
-        *"Couldn't connect to"* | *"Connection refused"*) sleep 0.2 ;;
+        *"Couldn't connect to"* | *"Connection refused"*) sleep 1 ;;
         *) break ;;
         esac
     done
@@ -52,6 +53,6 @@ clients() {
     wait
 }
 
-[ "$part" = clients ] || servers | cut -c -120 &
-[ "$part" = servers ] || clients | cut -c -120
+[ "$part" = clients ] || servers &
+[ "$part" = servers ] || clients
 wait
