@@ -11,7 +11,7 @@ pub(crate) fn examples() -> PathBuf {
     folder
 }
 
-/// Checks that all eight programs of [`SCRIPT`] passed, and that each did all its work.
+/// Checks that each of the eight programs of [`SCRIPT`] did all its work.
 #[track_caller]
 pub(crate) fn assert_all_passed(output: &str) {
     let proofs = [
@@ -25,9 +25,10 @@ pub(crate) fn assert_all_passed(output: &str) {
         ("C rping server", "server ping data: rdma-ping-4: EFGH"),
     ];
     for (program, proof) in proofs {
-        for said in [proof, "passed"] {
-            let line = format!("{program}: {said}");
-            assert!(output.contains(&line), "no {line:?} in:\n{output}");
-        }
+        let has_said = |words| output.contains(&format!("{program}: {words}"));
+        assert!(has_said(proof), "{program} did not say {proof:?}:\n{output}");
+        // rdma-core 44's rping frees its event channel while a thread still reads it, so its exit
+        // status is a matter of luck. Its client prints a ping only after comparing it.
+        assert!(has_said("passed") || program.starts_with("C rping"), "{program}:\n{output}");
     }
 }

@@ -32,7 +32,7 @@ when_open() {
 
 # The pingpong servers start last, so a client that has met one knows that the others listen.
 servers() {
-    report "C rping server" limited rping -s -a "$address" -p 7174 -S 3001 -v &
+    report "C rping server" limited stdbuf -oL rping -s -a "$address" -p 7174 -S 3001 -v &
     report "our rping server" limited "$examples/rping" server "$host:7175" &
     for _ in $(seq 600); do
         [ "$(rdma resource show cm_id | grep -Ec 'LISTEN.*:717[45] ')" = 2 ] && break
@@ -49,7 +49,7 @@ clients() {
         report "our rping client" limited "$examples/rping" client "$host:7174" --count 5 --size 3001
     } &
     report "C pingpong client" when_open $pingpong -p 18516 "$address"
-    report "C rping client" limited rping -c -a "$address" -p 7175 -C 5 -S 3001 -V -v
+    report "C rping client" limited stdbuf -oL rping -c -a "$address" -p 7175 -C 5 -S 3001 -V -v
     wait
 }
 
