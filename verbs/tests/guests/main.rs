@@ -1,4 +1,4 @@
-//! Tests that change the system, each in a lab guest of its own. They start on the host.
+//! Tests that change the system or need soft-RoCE, each in a lab guest of its own. They start on the host.
 
 #[allow(dead_code)]
 #[path = "../device/loopback.rs"]
@@ -6,9 +6,11 @@ mod loopback;
 
 mod memory;
 mod ports;
+mod queues;
 
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 /// Boots a guest, and runs the calling test again there, where it runs `body`.
@@ -30,4 +32,15 @@ fn in_a_guest(body: impl FnOnce()) {
     let [stdout, stderr] =
         [&output.stdout, &output.stderr].map(|said| String::from_utf8_lossy(said));
     assert!(output.status.success() && stdout.contains(" 1 passed"), "{stdout}\n{stderr}");
+}
+
+fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = loopback::deadline();
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "it never happened");
+        thread::sleep(Duration::from_millis(20));
+    }
 }

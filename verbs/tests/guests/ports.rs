@@ -1,29 +1,17 @@
-//! Ports that go down, devices that go away, an overrun queue, and counters.
+//! Ports that go down, devices that go away, and counters.
 
+use std::iter;
 use std::process::Command;
-use std::time::{Duration, Instant};
-use std::{iter, ptr, thread};
 
-use farside_verbs::{Device, DeviceEvent, DeviceEvents, Error, PortEvent, Request, sys};
+use farside_verbs::{Device, DeviceEvent, DeviceEvents, Error, PortEvent, Request};
 
-use crate::in_a_guest;
 use crate::loopback::{deadline, pair, pattern};
+use crate::{eventually, in_a_guest};
 
 fn run(line: &str) {
     let mut words = line.split(' ');
     let status = Command::new(words.next().unwrap()).args(words).status().unwrap();
     assert!(status.success(), "`{line}` failed");
-}
-
-fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = deadline();
-    loop {
-        if let Some(value) = attempt() {
-            return value;
-        }
-        assert!(Instant::now() < deadline, "it never happened");
-        thread::sleep(Duration::from_millis(20));
-    }
 }
 
 #[track_caller]
@@ -72,35 +60,6 @@ fn without_a_device_opening_says_how_to_add_one() {
         assert!(Device::list().unwrap().is_empty());
         let error = Device::open().unwrap_err();
         assert!(matches!(error, Error::NoDevice) && error.to_string().contains("rdma link add"));
-    });
-}
-
-#[test]
-#[ignore = "boots a guest"]
-fn an_overrun_caused_through_the_raw_layer_is_reported_and_holds_up_no_drop() {
-    in_a_guest(|| {
-        let (a, b) = pair();
-        let events = a.domain.device().events().unwrap();
-        let mut empty_write = sys::ibv_send_wr {
-            opcode: sys::IBV_WR_RDMA_WRITE,
-            send_flags: sys::IBV_SEND_SIGNALED,
-            ..Default::default()
-        };
-        let event = eventually(|| {
-            for _ in 0..32 {
-                // SAFETY: the request names no memory, and its completion is never polled.
-                unsafe {
-                    sys::ibv_post_send(
-                        a.queue_pair.as_raw(),
-                        &mut empty_write,
-                        &mut ptr::null_mut(),
-                    )
-                };
-            }
-            events.poll().unwrap()
-        });
-        assert_eq!(event, DeviceEvent::CompletionQueueFailed);
-        drop((a, b));
     });
 }
 

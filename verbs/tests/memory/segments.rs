@@ -1,5 +1,6 @@
 //! Memory that is registered by its address. Host pages stand in for a GPU's.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
@@ -84,6 +85,6 @@ fn safe_code_carves_neither_outside_a_segment_nor_from_host_memory() {
     let (opaque, host) = (segment(&a, MemoryKind::Opaque).0, segment(&a, MemoryKind::Host).0);
     assert_eq!(opaque.opaque_buffer(0..LEN).capacity(), LEN);
     assert!(panics(|| opaque.opaque_buffer(0..LEN + 1)));
-    assert!(panics(|| opaque.opaque_buffer(LEN + 1..LEN)));
+    assert!(panics(|| opaque.opaque_buffer(Range { start: LEN + 1, end: LEN })));
     assert!(panics(|| host.opaque_buffer(0..1)));
 }
