@@ -5,7 +5,7 @@
 # Arguments: what to run (servers, clients or both), the examples' folder, the servers' address,
 # and the device, port and GID index for ibv_rc_pingpong.
 set -eu
-PATH=$PATH:/usr/sbin:/sbin
+export PATH="$PATH:/usr/sbin:/sbin" LC_ALL=C
 part=$1 examples=$2 address=$3
 pingpong="ibv_rc_pingpong -d $4 -i $5 -g $6 -e -n 100"
 case $address in *:*) host="[$address]" ;; *) host=$address ;; esac
@@ -13,7 +13,7 @@ case $address in *:*) host="[$address]" ;; *) host=$address ;; esac
 # Lines are cut short, so that each report is one write and does not mix with the others.
 report() {
     name=$1 && shift
-    { "$@" 2>&1 && echo passed; } | sed -E "s/^(.{0,160}).*/$name: \1/"
+    { "$@" 2>&1 && echo passed; } | cut -c -160 | sed "s/^/$name: /"
 }
 
 limited() { timeout --foreground 120 "$@"; }
