@@ -14,8 +14,8 @@ pub enum Failure {
     #[doc(alias = "IBV_WC_WR_FLUSH_ERR")]
     Flushed,
 
-    /// The queue pair was dropped, and the request may or may not have been carried out.
-    #[error("the queue pair was dropped before the request completed")]
+    /// Its queue pair or shared receive queue was dropped. It may or may not have been carried out.
+    #[error("its queue was dropped before the request completed")]
     Abandoned,
 
     /// The peer acknowledged nothing.
@@ -33,7 +33,7 @@ pub enum Failure {
     #[doc(alias = "IBV_WC_RNR_RETRY_EXC_ERR")]
     ReceiverNotReady,
 
-    /// The peer's device denied a read or a write.
+    /// The peer's device denied a read, a write or an atomic operation.
     #[error(
         "the peer denied access; check that the region still exists, holds the range, and allows \
          the access, and that its queue pair has `remote_access`"
@@ -65,6 +65,11 @@ pub enum Failure {
     #[doc(alias = "IBV_WC_LOC_QP_OP_ERR")]
     FailedLocally,
 
+    /// The device would not bind a memory window.
+    #[error("the device would not bind the window; bind it only to memory that allows the access")]
+    #[doc(alias = "IBV_WC_MW_BIND_ERR")]
+    BindFailed,
+
     /// Any other status, by its number in `enum ibv_wc_status`.
     #[error("the request failed with status {0}; see `enum ibv_wc_status`, and `dmesg`")]
     Other(u32),
@@ -87,6 +92,7 @@ impl Failure {
             sys::IBV_WC_REM_OP_ERR => Self::FailedAtPeer,
             sys::IBV_WC_LOC_LEN_ERR => Self::BufferTooSmall,
             sys::IBV_WC_LOC_QP_OP_ERR => Self::FailedLocally,
+            sys::IBV_WC_MW_BIND_ERR => Self::BindFailed,
             other => Self::Other(other),
         }
     }

@@ -61,6 +61,11 @@ impl<T> Producer<T> {
         self.depth - self.len()
     }
 
+    /// Whether `sequence` is in the ledger, or is the next to be given out.
+    pub(super) fn may_hold(&self, sequence: u32) -> bool {
+        self.next.wrapping_sub(sequence) <= self.len()
+    }
+
     /// Returns the request's sequence number, or the request if the ledger is full.
     #[inline]
     pub(super) fn append(&mut self, request: T) -> Result<u32, T> {
@@ -134,6 +139,7 @@ mod tests {
         assert_eq!([consumer.position(0), consumer.position(1)], [Some(2), None]);
         assert_eq!(consumer.remove(), Some('a'));
         assert_eq!((consumer.position(u32::MAX - 1), producer.room()), (None, 1));
+        assert_eq!([u32::MAX - 1, u32::MAX].map(|old| producer.may_hold(old)), [false, true]);
     }
 
     #[test]

@@ -1,24 +1,33 @@
 //! Matching the device's entries with the requests that they finish.
 //!
 //! Each work queue that reports to a completion queue has a route. A request's `wr_id` is the index
-//! of its route and its sequence number there, so matching takes no search.
+//! of its route and its place there, so matching takes no search.
+
+mod headers;
+mod slab;
+mod work_queue;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::{fmt, io};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{fmt, io, iter};
+
+pub(super) use headers::HEADER_LEN;
+use headers::Headers;
+pub(crate) use work_queue::WorkQueue;
+use work_queue::{Producer, State};
 
 use super::reader::{Cursor, Entry};
 use super::{QueueHandle, ledger};
-use crate::{Buffer, Error, Failure, Operation, QueuePairNumber, Result, Token};
+use crate::{Cargo, DatagramAddress, Error, Failure, Operation, QueuePairNumber, Result, Token};
 
 /// What we remember of a request while the device has it.
 pub(crate) struct Posted {
     pub(crate) token: Token,
     pub(crate) operation: Operation,
     pub(crate) len: u32,
-    /// Whether the caller must hear of success: it asked to, or has a buffer to get back.
+    /// Whether the caller must hear of success: it asked to, or has cargo to get back.
     pub(crate) is_awaited: bool,
-    pub(crate) buffer: Option<Buffer>,
+    pub(crate) cargo: Cargo,
 }
 
 /// A request that the device is done with.
@@ -26,70 +35,8 @@ pub(super) struct Finished {
     pub(super) request: Posted,
     pub(super) status: Result<(), Failure>,
     pub(super) queue_pair: QueuePairNumber,
-}
-
-/// The posting end of a route. Dropping it says that the device has let go of all its requests.
-pub(crate) struct WorkQueue {
-    ledger: ledger::Producer<Posted>,
-    route: u32,
-    state: Arc<State>,
-    closures: Arc<AtomicUsize>,
-    _completion_queue: Arc<QueueHandle>,
-}
-
-#[derive(Default)]
-struct State {
-    has_failed: AtomicBool,
-    is_closed: AtomicBool,
-}
-
-impl WorkQueue {
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.ledger.len() as usize
-    }
-
-    #[inline]
-    pub(crate) fn room(&self) -> usize {
-        self.ledger.room() as usize
-    }
-
-    #[inline]
-    pub(crate) fn has_failed(&self) -> bool {
-        // Relaxed: the flag guards no data.
-        self.state.has_failed.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn fail(&self) {
-        self.state.has_failed.store(true, Ordering::Relaxed);
-    }
-
-    /// Returns the `wr_id` to post, or the request if the queue is full. This comes before posting,
-    /// since another thread may poll the completion at once.
-    #[inline]
-    pub(crate) fn record(&mut self, request: Posted) -> Result<u64, Posted> {
-        let sequence = self.ledger.append(request)?;
-        Ok(u64::from(self.route) << 32 | u64::from(sequence))
-    }
-
-    /// Takes back the request just recorded.
-    ///
-    /// # Safety
-    ///
-    /// The device must not have accepted it.
-    pub(crate) unsafe fn retract(&mut self) -> Option<Posted> {
-        // SAFETY: while the queue is open, the router removes no further than an entry names.
-        unsafe { self.ledger.retract() }
-    }
-}
-
-impl Drop for WorkQueue {
-    fn drop(&mut self) {
-        // Both pair with the acquires in `Router`: whoever sees the closure sees the final ledger,
-        // and every entry that the device wrote for it.
-        self.state.is_closed.store(true, Ordering::Release);
-        self.closures.fetch_add(1, Ordering::Release);
-    }
+    /// Set if a datagram arrived.
+    pub(super) sender: Option<DatagramAddress>,
 }
 
 /// The polling ends of all routes into one completion queue, and the account of its capacity.
@@ -109,12 +56,45 @@ pub(crate) struct Router {
 }
 
 struct Route {
-    ledger: ledger::Consumer<Posted>,
+    requests: Consumer,
+    headers: Option<Arc<Headers>>,
     state: Arc<State>,
-    queue_pair: QueuePairNumber,
     reserved: usize,
     /// Seen closed. Once the device's queue is next found empty, no entry will name this route.
     is_abandoned: bool,
+}
+
+enum Consumer {
+    Ordered {
+        ledger: ledger::Consumer<Posted>,
+        queue_pair: QueuePairNumber,
+    },
+    Shared {
+        slab: slab::Consumer<Posted>,
+        /// The slots before this one were emptied after the route was abandoned.
+        swept: u32,
+    },
+}
+
+impl Consumer {
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Ordered { ledger, .. } => ledger.len() == 0,
+            Self::Shared { slab, swept } => slab.first_filled(*swept).is_none(),
+        }
+    }
+
+    /// Takes any request that is left.
+    fn abandon(&mut self) -> Option<Finished> {
+        let (request, queue_pair) = match self {
+            Self::Ordered { ledger, queue_pair } => (ledger.remove()?, *queue_pair),
+            Self::Shared { slab, swept } => {
+                *swept = slab.first_filled(*swept)?;
+                (slab.take(*swept)?, QueuePairNumber(0))
+            }
+        };
+        Some(Finished { request, status: Err(Failure::Abandoned), queue_pair, sender: None })
+    }
 }
 
 impl Router {
@@ -140,7 +120,7 @@ impl Router {
         if self.free < needed {
             for (route, index) in self.routes.iter_mut().zip(0..) {
                 let is_closed = route.state.is_closed.load(Ordering::Acquire);
-                if route.reserved > 0 && is_closed && route.ledger.len() == 0 {
+                if route.reserved > 0 && is_closed && route.requests.is_empty() {
                     self.free += std::mem::take(&mut route.reserved);
                     self.vacant.push(index);
                 }
@@ -152,15 +132,38 @@ impl Router {
         Ok(())
     }
 
+    /// Opens a route for a send or receive queue, whose requests finish in order.
+    pub(crate) fn open(
+        &mut self,
+        queue_pair: QueuePairNumber,
+        depth: usize,
+        headers: Option<Headers>,
+    ) -> WorkQueue {
+        let (producer, ledger) = ledger::new(depth as u32);
+        let consumer = Consumer::Ordered { ledger, queue_pair };
+        self.add(Producer::Ordered(producer), consumer, depth, headers)
+    }
+
+    /// Opens a route for a shared receive queue.
+    pub(crate) fn open_shared(&mut self, depth: usize, headers: Option<Headers>) -> WorkQueue {
+        let (producer, slab) = slab::new(depth as u32);
+        self.add(Producer::Shared(producer), Consumer::Shared { slab, swept: 0 }, depth, headers)
+    }
+
     /// Reserves an entry for every request, signaled or not, since a failure reports them all.
-    pub(crate) fn open(&mut self, queue_pair: QueuePairNumber, depth: usize) -> WorkQueue {
+    fn add(
+        &mut self,
+        producer: Producer,
+        consumer: Consumer,
+        depth: usize,
+        headers: Option<Headers>,
+    ) -> WorkQueue {
         self.free = self.free.checked_sub(depth).expect("`make_room` comes first");
-        let (producer, consumer) = ledger::new(depth as u32);
-        let state = Arc::<State>::default();
+        let (state, headers) = (Arc::<State>::default(), headers.map(Arc::new));
         let route = Route {
-            ledger: consumer,
+            requests: consumer,
+            headers: headers.clone(),
             state: Arc::clone(&state),
-            queue_pair,
             reserved: depth,
             is_abandoned: false,
         };
@@ -170,11 +173,12 @@ impl Router {
             None => self.routes.push(route),
         }
         WorkQueue {
-            ledger: producer,
+            requests: producer,
+            headers,
             route: index,
             state,
             closures: Arc::clone(&self.closures),
-            _completion_queue: Arc::clone(&self.queue),
+            completion_queue: Arc::clone(&self.queue),
         }
     }
 
@@ -187,7 +191,7 @@ impl Router {
                 pending => pending,
             };
             if let Some(entry) = entry {
-                let finished = self.finish_oldest(entry)?;
+                let finished = self.finish(entry, cursor)?;
                 if finished.request.is_awaited || finished.status.is_err() {
                     return Ok(Some(finished));
                 }
@@ -201,22 +205,33 @@ impl Router {
         }
     }
 
-    /// A work queue completes in order, so an entry also vouches for every older request.
     #[inline]
-    fn finish_oldest(&mut self, entry: Entry) -> Result<Finished> {
+    fn finish(&mut self, entry: Entry, cursor: &impl Cursor) -> Result<Finished> {
         let route = self.routes.get_mut((entry.id >> 32) as usize).ok_or_else(unknown_entry)?;
-        let older = route.ledger.position(entry.id as u32).ok_or_else(unknown_entry)?;
-        let request = route.ledger.remove().ok_or_else(unknown_entry)?;
-        let status = if older > 0 {
-            self.pending = Some(entry);
-            Ok(())
-        } else {
-            Failure::check(entry.status)
+        let mut status = Failure::check(entry.status);
+        let sender = route.headers.as_ref().filter(|_| status.is_ok()).map(|headers| {
+            // SAFETY: the entry says that the receive has completed, and it is removed only below.
+            unsafe { headers.sender(entry.id, cursor) }
+        });
+        let (request, queue_pair) = match &mut route.requests {
+            Consumer::Ordered { ledger, queue_pair } => {
+                // Such a queue completes in order, so an entry also vouches for every older request.
+                if ledger.position(entry.id as u32).ok_or_else(unknown_entry)? > 0 {
+                    (self.pending, status) = (Some(entry), Ok(()));
+                } else if status.is_err() {
+                    route.state.fail();
+                }
+                (ledger.remove(), *queue_pair)
+            }
+            Consumer::Shared { slab, .. } => {
+                let queue_pair = QueuePairNumber(cursor.queue_pair());
+                if status.is_err() {
+                    route.state.fail_sharer(queue_pair);
+                }
+                (slab.take(entry.id as u32), queue_pair)
+            }
         };
-        if status.is_err() {
-            route.state.has_failed.store(true, Ordering::Relaxed);
-        }
-        Ok(Finished { request, status, queue_pair: route.queue_pair })
+        Ok(Finished { request: request.ok_or_else(unknown_entry)?, status, queue_pair, sender })
     }
 
     #[inline]
@@ -235,14 +250,14 @@ impl Router {
     #[cold]
     fn next_abandoned(&mut self) -> Option<Finished> {
         while let Some(route) = self.routes.get_mut(self.sweep) {
-            match route.is_abandoned.then(|| route.ledger.remove()).flatten() {
-                Some(request) if request.is_awaited => {
-                    let status = Err(Failure::Abandoned);
-                    return Some(Finished { request, status, queue_pair: route.queue_pair });
+            if route.is_abandoned {
+                let mut left = iter::from_fn(|| route.requests.abandon());
+                if let Some(finished) = left.find(|finished| finished.request.is_awaited) {
+                    return Some(finished);
                 }
-                Some(_) => {}
-                None => self.sweep += 1,
+                route.headers = None;
             }
+            self.sweep += 1;
         }
         None
     }

@@ -2,8 +2,11 @@
 
 use std::fmt;
 
-use super::router::Finished;
-use crate::{Buffer, Classic, Failure, QueuePairNumber, Reader};
+use super::router::{Finished, HEADER_LEN, Posted};
+use crate::{
+    Buffer, Cargo, Classic, DatagramAddress, Failure, MemoryWindow, QueuePairNumber, Reader,
+    RemoteKey,
+};
 
 /// A value of your choice, which comes back with a request's completion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -25,11 +28,19 @@ pub enum Operation {
     Receive,
     /// A receive that a write with an immediate used up. Its buffer comes back empty.
     WriteNotice,
+    /// An atomic addition to a word of the peer's.
+    FetchAdd,
+    /// An atomic comparison and exchange of a word of the peer's.
+    CompareSwap,
+    /// The binding of a memory window.
+    Bind,
+    /// The invalidation of a memory window by its owner.
+    Invalidate,
 }
 
 /// The outcome of one request, lent by its [`CompletionQueue`](crate::CompletionQueue).
 ///
-/// It holds the request's buffer, if there was one, and frees it unless you take it.
+/// It holds the request's buffer, list or window, if there was one, and frees it unless you take it.
 #[must_use = "a completion may report a failure, and may hold a buffer"]
 #[doc(alias = "ibv_wc")]
 pub struct Completion<'a, R = Classic> {
@@ -56,6 +67,9 @@ impl<'a, R: Reader> Completion<'a, R> {
     }
 
     /// The queue pair that the request was posted to.
+    ///
+    /// For a shared receive it is the one that the message came to, or number 0 if the receive was
+    /// [`Abandoned`](Failure::Abandoned).
     #[inline]
     pub fn queue_pair(&self) -> QueuePairNumber {
         self.finished.queue_pair
@@ -74,6 +88,9 @@ impl<'a, R: Reader> Completion<'a, R> {
     #[inline]
     pub fn byte_len(&self) -> usize {
         match self.status() {
+            Ok(()) if self.finished.sender.is_some() => {
+                self.reader.byte_len().saturating_sub(HEADER_LEN) as usize
+            }
             Ok(()) if self.has_arrived() => self.reader.byte_len() as usize,
             Ok(()) => self.finished.request.len as usize,
             Err(_) => 0,
@@ -87,20 +104,71 @@ impl<'a, R: Reader> Completion<'a, R> {
         self.has_arrived().then(|| self.reader.immediate()).flatten()
     }
 
-    /// Gives back the buffer that the request was posted with.
+    /// The key of the window that the peer invalidated, if this is a receive and it did.
     ///
-    /// After a receive or a read, it holds what arrived, which is nothing if the request failed.
-    /// After a send or a write, it is unchanged.
+    /// Tell the window with [`MemoryWindow::note_invalidation`].
+    #[inline]
+    #[doc(alias = "invalidated_rkey")]
+    pub fn invalidated_key(&self) -> Option<RemoteKey> {
+        self.has_arrived().then(|| self.reader.invalidated_key()).flatten().map(RemoteKey)
+    }
+
+    /// Who sent the datagram, if one arrived. To answer, make an
+    /// [`address_handle`](crate::QueuePair::address_handle) for it.
+    #[inline]
+    #[doc(alias = "src_qp", alias = "ibv_grh", alias = "ibv_create_ah_from_wc")]
+    pub fn sender(&self) -> Option<DatagramAddress> {
+        self.finished.sender
+    }
+
+    /// What the peer's word held before, if this is an atomic operation that succeeded.
+    #[inline]
+    pub fn previous(&self) -> Option<u64> {
+        let Posted { operation, cargo, .. } = &self.finished.request;
+        let is_atomic = matches!(operation, Operation::FetchAdd | Operation::CompareSwap);
+        let buffer = cargo.buffers().first().filter(|_| is_atomic && self.status().is_ok())?;
+        buffer.first_chunk().copied().map(u64::from_ne_bytes)
+    }
+
+    /// Gives back the buffer, if the request was posted with a single one.
+    ///
+    /// After a receive, a read or an atomic operation, it holds what arrived, which is nothing if
+    /// the request failed. After a send or a write, it is unchanged.
     #[inline]
     pub fn into_buffer(self) -> Option<Buffer> {
-        let (operation, len) = (self.operation(), self.byte_len());
-        let mut buffer = self.finished.request.buffer?;
-        match operation {
-            Operation::Receive | Operation::Read => buffer.set_len(len.min(buffer.capacity())),
-            Operation::WriteNotice => buffer.clear(),
-            Operation::Send | Operation::Write => {}
+        self.into_cargo().into_buffer()
+    }
+
+    /// Gives back the list, if the request was posted with one.
+    ///
+    /// What arrived fills each buffer to its capacity before the next gets any.
+    #[inline]
+    pub fn into_list(self) -> Option<Vec<Buffer>> {
+        self.into_cargo().into_list()
+    }
+
+    /// Gives back the window, if the request was to bind or invalidate one.
+    pub fn into_window(self) -> Option<MemoryWindow> {
+        let (operation, status) = (self.operation(), self.status());
+        let mut window = self.finished.request.cargo.into_window()?;
+        if status.is_ok() {
+            window.set_bound(operation == Operation::Bind);
         }
-        Some(buffer)
+        Some(window)
+    }
+
+    #[inline]
+    fn into_cargo(self) -> Cargo {
+        let (operation, len) = (self.operation(), self.byte_len());
+        let mut cargo = self.finished.request.cargo;
+        match operation {
+            Operation::Receive | Operation::Read | Operation::FetchAdd | Operation::CompareSwap => {
+                cargo.set_len(len);
+            }
+            Operation::WriteNotice => cargo.set_len(0),
+            Operation::Send | Operation::Write | Operation::Bind | Operation::Invalidate => {}
+        }
+        cargo
     }
 
     /// Only then do the reader's fields describe this request.

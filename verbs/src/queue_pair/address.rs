@@ -1,4 +1,4 @@
-//! What two queue pairs tell each other before they connect.
+//! What queue pairs tell each other before they talk.
 
 #![forbid(unsafe_code)]
 
@@ -73,6 +73,65 @@ impl QueuePairAddress {
     }
 }
 
+/// The number that a datagram must carry for a queue pair to take it. Others are dropped in silence.
+///
+/// Like a UDP port, it is agreed beforehand and is no secret. Keys from 2³¹ up are the system's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "qkey")]
+pub struct QueueKey(pub u32);
+
+/// Where a datagram queue pair is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct DatagramAddress {
+    /// The queue pair's number.
+    pub number: QueuePairNumber,
+    /// Its port's LID, which is zero on RoCE.
+    pub lid: Lid,
+    /// Its port's GID. That of a sender within an InfiniBand subnet is not known, and is zero.
+    pub gid: Gid,
+    /// The class of traffic that reaches it, from 0 to 15.
+    #[doc(alias = "sl")]
+    pub service_level: u8,
+}
+
+impl DatagramAddress {
+    /// The length of the byte form.
+    pub const BYTES: usize = 23;
+
+    /// The byte form, in which integers are big-endian.
+    ///
+    /// | Bytes | Field |
+    /// |---|---|
+    /// | 0..4 | `number` |
+    /// | 4..6 | `lid` |
+    /// | 6..22 | `gid` |
+    /// | 22 | `service_level` |
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        let mut bytes = [0; Self::BYTES];
+        bytes[..4].copy_from_slice(&self.number.0.to_be_bytes());
+        bytes[4..6].copy_from_slice(&self.lid.0.to_be_bytes());
+        bytes[6..22].copy_from_slice(&self.gid.0);
+        bytes[22] = self.service_level;
+        bytes
+    }
+
+    /// Reads the [byte form](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let bytes: [u8; Self::BYTES] =
+            bytes.try_into().map_err(|_| Error::Malformed("a datagram address is 23 bytes"))?;
+        let [0, n2, n1, n0, l1, l0, gid @ .., service_level @ 0..16] = bytes else {
+            return Err(Error::Malformed("a queue pair number has 24 bits, and a service level 4"));
+        };
+        Ok(Self {
+            number: QueuePairNumber(u32::from_be_bytes([0, n2, n1, n0])),
+            lid: Lid(u16::from_be_bytes([l1, l0])),
+            gid: Gid(gid),
+            service_level,
+        })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -100,6 +159,25 @@ mod tests {
             let mut bytes = BYTES;
             bytes[index] = 9;
             assert!(matches!(QueuePairAddress::from_bytes(&bytes), Err(Error::Malformed(_))));
+        }
+    }
+
+    #[test]
+    fn a_datagram_address_has_the_documented_byte_form_and_no_other() {
+        let bytes = *b"\0\x01\x02\x03\x07\x08sixteen byte GID\x0f";
+        let address = DatagramAddress {
+            number: QueuePairNumber(0x01_0203),
+            lid: Lid(0x0708),
+            gid: Gid(*b"sixteen byte GID"),
+            service_level: 15,
+        };
+        assert_eq!(address.to_bytes(), bytes);
+        assert_eq!(DatagramAddress::from_bytes(&bytes).unwrap(), address);
+        assert!(DatagramAddress::from_bytes(&BYTES).is_err());
+        for index in [0, 22] {
+            let mut bytes = bytes;
+            bytes[index] = 16;
+            assert!(matches!(DatagramAddress::from_bytes(&bytes), Err(Error::Malformed(_))));
         }
     }
 }

@@ -7,7 +7,12 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use super::address::NUMBER_MASK;
-use super::{Handle, QueuePair, QueuePairAddress, Reliable, Unconnected};
+use super::chain::MOST_ELEMENTS;
+use super::handle::Receiving;
+use super::{
+    Datagram, Handle, QueueKey, QueuePair, QueuePairAddress, Reliable, SharedReceiveQueue,
+    Unconnected, Unreliable,
+};
 use crate::completion::Router;
 use crate::error::within;
 use crate::{CompletionQueue, Mtu, ProtectionDomain, Reader, RemoteAccess, Result, sys};
@@ -19,7 +24,7 @@ use crate::{CompletionQueue, Mtu, ProtectionDomain, Reader, RemoteAccess, Result
 pub struct QueuePairBuilder<'a> {
     domain: &'a ProtectionDomain,
     sends: &'a mut Router,
-    receives: Option<&'a mut Router>,
+    receives: Receiving<'a>,
     settings: Settings,
 }
 
@@ -27,6 +32,7 @@ pub struct QueuePairBuilder<'a> {
 pub(super) struct Settings {
     pub(super) send_depth: usize,
     pub(super) receive_depth: usize,
+    pub(super) list_limit: usize,
     pub(super) inline_limit: Option<usize>,
     pub(super) remote_access: RemoteAccess,
     pub(super) mtu: Mtu,
@@ -43,6 +49,7 @@ impl<'a> QueuePairBuilder<'a> {
         let settings = Settings {
             send_depth: 64,
             receive_depth: 64,
+            list_limit: 1,
             inline_limit: None,
             remote_access: RemoteAccess::empty(),
             mtu: domain.device().port().mtu,
@@ -50,10 +57,10 @@ impl<'a> QueuePairBuilder<'a> {
             retries: MOST_RETRIES,
             waits_for_receives: false,
         };
-        Self { domain, sends: completions, receives: None, settings }
+        Self { domain, sends: completions, receives: Receiving::WithSends, settings }
     }
 
-    /// How many sends, writes and reads can be in flight. The default is 64.
+    /// How many [requests](crate::Request) can be in flight. The default is 64.
     #[doc(alias = "max_send_wr")]
     pub fn send_depth(mut self, depth: usize) -> Self {
         self.settings.send_depth = depth;
@@ -73,7 +80,23 @@ impl<'a> QueuePairBuilder<'a> {
         mut self,
         completions: &'a mut CompletionQueue<impl Reader>,
     ) -> Self {
-        self.receives = Some(completions.router());
+        self.receives = Receiving::Apart(completions.router());
+        self
+    }
+
+    /// Has it take receives from `queue`, and have none of its own.
+    ///
+    /// They complete on the completion queue that `queue` was made with.
+    #[doc(alias = "srq")]
+    pub fn shared_receives(mut self, queue: &'a SharedReceiveQueue) -> Self {
+        self.receives = Receiving::Shared(queue);
+        self
+    }
+
+    /// How many buffers one request or receive can [list](crate::Buffers). The default is 1.
+    #[doc(alias = "max_send_sge", alias = "max_recv_sge")]
+    pub fn list_limit(mut self, buffers: usize) -> Self {
+        self.settings.list_limit = buffers;
         self
     }
 
@@ -130,22 +153,55 @@ impl<'a> QueuePairBuilder<'a> {
 
     /// Creates a reliable queue pair, ready to take receives and to connect.
     pub fn reliable(self) -> Result<QueuePair<Reliable, Unconnected>> {
+        let qp_access_flags = self.settings.remote_access.to_flags();
+        let attributes = sys::ibv_qp_attr { qp_access_flags, ..Default::default() };
+        self.initialise(sys::IBV_QPT_RC, attributes, sys::IBV_QP_ACCESS_FLAGS)
+    }
+
+    /// Creates an unreliable queue pair, ready to take receives and to connect.
+    ///
+    /// It never waits or sends again, so the settings for that have no effect.
+    pub fn unreliable(self) -> Result<QueuePair<Unreliable, Unconnected>> {
+        let qp_access_flags = (self.settings.remote_access & RemoteAccess::WRITE).to_flags();
+        let attributes = sys::ibv_qp_attr { qp_access_flags, ..Default::default() };
+        self.initialise(sys::IBV_QPT_UC, attributes, sys::IBV_QP_ACCESS_FLAGS)
+    }
+
+    /// Creates a queue pair that is ready to send datagrams, and to receive those that carry `key`.
+    ///
+    /// It never waits, sends again or gives remote access, so the settings for that have no effect.
+    pub fn datagram(self, key: QueueKey) -> Result<QueuePair<Datagram>> {
+        within("the queue key", key.0 as usize, 0, i32::MAX as usize)?;
+        let attributes = sys::ibv_qp_attr { qkey: key.0, ..Default::default() };
+        let mut queue_pair = self.initialise(sys::IBV_QPT_UD, attributes, sys::IBV_QP_QKEY)?;
+        queue_pair.start(key)?;
+        Ok(queue_pair)
+    }
+
+    /// Creates the queue pair, and sets the `attributes` in `mask`, which only its transport has.
+    fn initialise<T, S>(
+        self,
+        transport: sys::ibv_qp_type,
+        attributes: sys::ibv_qp_attr,
+        mask: sys::ibv_qp_attr_mask,
+    ) -> Result<QueuePair<T, S>> {
         let Self { domain, sends, receives, settings } = self;
         let (device, port) = (domain.device(), domain.device().port());
         let limits = device.info().limits;
+        let headers = usize::from(transport == sys::IBV_QPT_UD);
+        let longest_list = limits.buffers_per_request.min(MOST_ELEMENTS).saturating_sub(headers);
         within("the send depth", settings.send_depth, 1, limits.queue_depth)?;
-        within("the receive depth", settings.receive_depth, 1, limits.queue_depth)?;
+        if !matches!(receives, Receiving::Shared(_)) {
+            within("the receive depth", settings.receive_depth, 1, limits.queue_depth)?;
+        }
+        within("the list limit", settings.list_limit, 1, longest_list)?;
         within("the MTU", settings.mtu.bytes(), Mtu::Bytes256.bytes(), port.mtu.bytes())?;
         within("the number of retries", settings.retries.into(), 0, MOST_RETRIES.into())?;
 
-        let mut handle = Handle::create(domain, sys::IBV_QPT_RC, &settings, sends, receives)?;
-        let attributes = sys::ibv_qp_attr {
-            qp_state: sys::IBV_QPS_INIT,
-            port_num: port.number,
-            qp_access_flags: settings.remote_access.to_flags(),
-            ..Default::default()
-        };
-        let mask = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_ACCESS_FLAGS;
+        let mut handle = Handle::create(domain, transport, &settings, sends, receives)?;
+        let attributes =
+            sys::ibv_qp_attr { qp_state: sys::IBV_QPS_INIT, port_num: port.number, ..attributes };
+        let mask = mask | sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT;
         handle.modify("initialise a queue pair", attributes, mask)?;
 
         let address = QueuePairAddress {

@@ -1,9 +1,14 @@
 //! The C queue pair, and what must outlive it.
 
+use std::io;
 use std::mem::ManuallyDrop;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
-use super::{QueuePairNumber, Settings};
+use super::datagram::AddressHandles;
+use super::receive::ReceiveQueue;
+use super::window::Windows;
+use super::{QueuePairNumber, Settings, SharedReceiveQueue, shared};
 use crate::completion::{Router, WorkQueue};
 use crate::error::{created, released, succeeded};
 use crate::{Error, ProtectionDomain, Result, sys};
@@ -22,8 +27,33 @@ pub(super) struct Handle {
 
 pub(super) struct Held {
     pub(super) sends: WorkQueue,
-    pub(super) receives: WorkQueue,
+    pub(super) receives: Receives,
+    pub(super) address_handles: AddressHandles,
+    pub(super) windows: Arc<Windows>,
     pub(super) domain: ProtectionDomain,
+}
+
+pub(super) enum Receives {
+    Own(ReceiveQueue),
+    Shared { _queue: Arc<shared::Handle> },
+}
+
+impl Receives {
+    #[inline]
+    pub(super) fn own(&self) -> Option<&ReceiveQueue> {
+        match self {
+            Self::Own(queue) => Some(queue),
+            Self::Shared { .. } => None,
+        }
+    }
+}
+
+/// Where the receives of a new queue pair are to come from, and to complete.
+#[derive(Debug)]
+pub(super) enum Receiving<'a> {
+    WithSends,
+    Apart(&'a mut Router),
+    Shared(&'a SharedReceiveQueue),
 }
 
 // SAFETY: libibverbs lets any thread use a queue pair.
@@ -32,39 +62,54 @@ unsafe impl Send for Handle {}
 unsafe impl Sync for Handle {}
 
 impl Handle {
-    /// Receives complete with the sends unless they have a router of their own.
     pub(super) fn create(
         domain: &ProtectionDomain,
         transport: sys::ibv_qp_type,
         settings: &Settings,
         sends: &mut Router,
-        mut receives: Option<&mut Router>,
+        mut receives: Receiving<'_>,
     ) -> Result<Self> {
-        let &Settings { send_depth, receive_depth, .. } = settings;
-        match &mut receives {
-            Some(receives) => sends.make_room(send_depth).and(receives.make_room(receive_depth))?,
-            None => sends.make_room(send_depth + receive_depth)?,
-        }
-        let queues = [sends.queue(), receives.as_deref().unwrap_or(sends).queue()];
+        let &Settings { send_depth, receive_depth, list_limit, .. } = settings;
+        let is_datagram = transport == sys::IBV_QPT_UD;
+        let (receive_queue, shared) = match &mut receives {
+            Receiving::WithSends => {
+                sends.make_room(send_depth + receive_depth)?;
+                (sends.queue(), None)
+            }
+            Receiving::Apart(receives) => {
+                sends.make_room(send_depth).and(receives.make_room(receive_depth))?;
+                (receives.queue(), None)
+            }
+            Receiving::Shared(shared) => {
+                check_sharing(shared, domain, is_datagram)?;
+                sends.make_room(send_depth)?;
+                (shared.ledger().completion_queue(), Some(shared.as_raw()))
+            }
+        };
+        let queues = [sends.queue(), receive_queue];
         if queues.iter().any(|queue| queue.device().as_raw() != domain.device().as_raw()) {
             return Err(Error::ForeignCompletionQueue);
         }
+        let has_headers = is_datagram && shared.is_none();
+        let headers = has_headers.then(|| WorkQueue::headers(domain, receive_depth)).transpose()?;
+        let if_own = |size: usize| if shared.is_none() { size as u32 } else { 0 };
 
         let create = |action, inline_limit: usize| {
             let mut attributes = sys::ibv_qp_init_attr {
                 send_cq: queues[0].as_raw(),
                 recv_cq: queues[1].as_raw(),
+                srq: shared.unwrap_or(ptr::null_mut()),
                 qp_type: transport,
                 cap: sys::ibv_qp_cap {
                     max_send_wr: send_depth as u32,
-                    max_recv_wr: receive_depth as u32,
-                    max_send_sge: 1,
-                    max_recv_sge: 1,
+                    max_recv_wr: if_own(receive_depth),
+                    max_send_sge: list_limit as u32,
+                    max_recv_sge: if_own(list_limit + usize::from(has_headers)),
                     max_inline_data: inline_limit.min(i32::MAX as usize) as u32,
                 },
                 ..Default::default()
             };
-            // SAFETY: the domain and both queues are live, and `Held` will keep them so.
+            // SAFETY: the domain and all queues are live, and `Held` will keep them so.
             let raw = unsafe {
                 (domain.device().library().ibv_create_qp)(domain.as_raw(), &mut attributes)
             };
@@ -84,9 +129,21 @@ impl Handle {
         // SAFETY: the queue pair is live, and its number never changes.
         let number = QueuePairNumber(unsafe { (*raw.as_ptr()).qp_num });
         tracing::debug!(number = number.0, inline_limit, "created a queue pair");
+        let ledger = sends.open(number, send_depth, None);
+        let own = |router: &mut Router| {
+            let ledger = router.open(number, receive_depth, headers);
+            Receives::Own(ReceiveQueue::new(ledger, domain, list_limit))
+        };
+        let receives = match receives {
+            Receiving::WithSends => own(sends),
+            Receiving::Apart(router) => own(router),
+            Receiving::Shared(shared) => Receives::Shared { _queue: shared.join(number, &ledger) },
+        };
         let held = Held {
-            sends: sends.open(number, send_depth),
-            receives: receives.unwrap_or(sends).open(number, receive_depth),
+            sends: ledger,
+            receives,
+            address_handles: AddressHandles::default(),
+            windows: Arc::default(),
             domain: domain.clone(),
         };
         Ok(Self { raw, number, inline_limit, held: ManuallyDrop::new(held) })
@@ -106,6 +163,12 @@ impl Handle {
         })
     }
 
+    pub(super) fn abort(&mut self) -> Result<()> {
+        self.held.sends.fail();
+        let attributes = sys::ibv_qp_attr { qp_state: sys::IBV_QPS_ERR, ..Default::default() };
+        self.modify("abort a queue pair", attributes, 0)
+    }
+
     #[inline]
     pub(super) fn as_raw(&self) -> *mut sys::ibv_qp {
         self.raw.as_ptr()
@@ -114,6 +177,11 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        // A bound window holds on to its queue pair, so it goes first, once no bind can follow.
+        if !self.held.windows.is_empty() {
+            self.abort().unwrap_or_else(|error| tracing::warn!("{error}"));
+            self.held.windows.free_all();
+        }
         // SAFETY: the queue pair is live, and is not used again.
         let code = unsafe { (self.held.domain.device().library().ibv_destroy_qp)(self.as_raw()) };
         if released("destroy a queue pair", code) {
@@ -121,4 +189,18 @@ impl Drop for Handle {
             unsafe { ManuallyDrop::drop(&mut self.held) };
         }
     }
+}
+
+fn check_sharing(
+    shared: &SharedReceiveQueue,
+    domain: &ProtectionDomain,
+    is_datagram: bool,
+) -> Result<()> {
+    let cure = match (shared.ledger().takes_datagrams(), is_datagram) {
+        _ if !shared.domain().is(domain) => "make it and the queue pair from one protection domain",
+        (false, true) => "a datagram queue pair needs one built with `for_datagrams`",
+        (true, false) => "a connected queue pair needs one built with `for_connections`",
+        _ => return Ok(()),
+    };
+    Err(Error::system("share a receive queue", io::Error::new(io::ErrorKind::InvalidInput, cure)))
 }

@@ -2,35 +2,44 @@
 
 mod address;
 mod builder;
+mod cargo;
+mod chain;
 mod connect;
+mod datagram;
 mod handle;
+mod path;
 mod post;
+mod receive;
 mod refusal;
 mod request;
+mod shared;
+mod transport;
+mod window;
 
 use std::fmt;
 use std::marker::PhantomData;
 
-pub use address::{QueuePairAddress, QueuePairNumber};
+pub use address::{DatagramAddress, QueueKey, QueuePairAddress, QueuePairNumber};
 pub use builder::QueuePairBuilder;
 use builder::Settings;
+pub use cargo::Buffers;
+pub(crate) use cargo::Cargo;
+pub use datagram::AddressHandle;
 use handle::Handle;
 pub use refusal::{PostError, Refusal};
 pub use request::{Payload, Request};
+pub use shared::{SharedReceiveQueue, SharedReceiveQueueBuilder};
+pub use transport::{ConnectedTransport, Datagram, Reliable, Unreliable};
+pub use window::MemoryWindow;
 
 use crate::{Mtu, ProtectionDomain, Result, sys};
-
-/// The transport that delivers every request once and in order, to one peer.
-#[derive(Debug)]
-#[doc(alias = "IBV_QPT_RC", alias = "RC")]
-pub enum Reliable {}
 
 /// The state of a queue pair that has no peer yet. It takes receives, and nothing else.
 #[derive(Debug)]
 #[doc(alias = "IBV_QPS_INIT")]
 pub enum Unconnected {}
 
-/// The state of a queue pair that has a peer.
+/// The state of a queue pair that can send: it has a peer, or is for datagrams and needs none.
 #[derive(Debug)]
 #[doc(alias = "IBV_QPS_RTS")]
 pub enum Connected {}
@@ -52,7 +61,7 @@ pub struct QueuePair<T = Reliable, S = Connected> {
     handle: Handle,
     address: QueuePairAddress,
     settings: Settings,
-    /// The port's limit, which verbs keep to 32 bits.
+    /// The longest request, which verbs keep to 32 bits.
     message_limit: usize,
     /// Requests posted since the last one that the device will report.
     unreported: usize,
@@ -70,12 +79,9 @@ impl<T, S> QueuePair<T, S> {
         &self.handle.held.domain
     }
 
-    /// What the peer needs in order to connect to it.
-    pub fn address(&self) -> QueuePairAddress {
-        self.address
-    }
-
     /// Its packet size: once connected, the smaller of what the two ends offered.
+    ///
+    /// No datagram can be longer.
     pub fn mtu(&self) -> Mtu {
         self.address.mtu
     }
@@ -93,10 +99,10 @@ impl<T, S> QueuePair<T, S> {
         self.handle.held.sends.room()
     }
 
-    /// How many more receives it takes. Polling completions makes room.
+    /// How many more receives it takes: none if it shares a queue. Polling completions makes room.
     #[inline]
     pub fn receive_room(&self) -> usize {
-        self.handle.held.receives.room()
+        self.handle.held.receives.own().map_or(0, |receives| receives.ledger.room())
     }
 
     /// How many requests of the send queue are not yet known to have finished.
@@ -108,7 +114,8 @@ impl<T, S> QueuePair<T, S> {
     /// Whether it was aborted, or a failed request of its own has been polled.
     #[inline]
     pub fn has_failed(&self) -> bool {
-        self.handle.held.sends.has_failed() || self.handle.held.receives.has_failed()
+        let held = &self.handle.held;
+        held.sends.has_failed() || held.receives.own().is_some_and(|own| own.ledger.has_failed())
     }
 
     /// Moves it to the error state, for good.
@@ -118,9 +125,7 @@ impl<T, S> QueuePair<T, S> {
     /// after the queue pair is dropped, none does.
     #[doc(alias = "IBV_QPS_ERR")]
     pub fn abort(&mut self) -> Result<()> {
-        self.handle.held.sends.fail();
-        let attributes = sys::ibv_qp_attr { qp_state: sys::IBV_QPS_ERR, ..Default::default() };
-        self.handle.modify("abort a queue pair", attributes, 0)
+        self.handle.abort()
     }
 
     /// The C queue pair, which stays owned by this value.
@@ -128,6 +133,13 @@ impl<T, S> QueuePair<T, S> {
     /// Its completion queues trust every `wr_id`, so do not poll them after posting through this.
     pub fn as_raw(&self) -> *mut sys::ibv_qp {
         self.handle.as_raw()
+    }
+}
+
+impl<T: ConnectedTransport, S> QueuePair<T, S> {
+    /// What the peer needs in order to connect to it.
+    pub fn address(&self) -> QueuePairAddress {
+        self.address
     }
 }
 

@@ -1,85 +1,80 @@
-//! Handing requests to the device.
+//! Posting to a send queue.
 
 use std::ffi::c_int;
-use std::ptr;
 
-use super::request::Local;
-use super::{Connected, PostError, QueuePair, Refusal, Request};
-use crate::completion::{Posted, WorkQueue};
-use crate::{Buffer, Operation, Token, sys};
+use super::cargo::Extent;
+use super::chain::{self, Elements, Queue};
+use super::request::{Local, Target};
+use super::{Cargo, Connected, PostError, QueuePair, Refusal, Request};
+use crate::completion::Posted;
+use crate::{Atomicity, Operation, sys};
+
+const WORD: usize = size_of::<u64>();
 
 impl<T> QueuePair<T, Connected> {
-    /// Posts a send, a write or a read. Requests start, and complete, in the order posted.
+    /// Posts a request. Requests start, and complete, in the order posted.
     #[inline]
     #[doc(alias = "ibv_post_send")]
     pub fn post(&mut self, request: Request<'_, T>) -> Result<(), PostError> {
-        let len = match self.measure(&request) {
-            Ok(len) => len,
-            Err(refusal) => return Err(PostError::new(refusal, request.local.into_buffer())),
-        };
-        let mut element = match &request.local {
-            Local::Registered(buffer) => buffer.element(len),
-            Local::Inline(bytes) => sys::ibv_sge {
-                addr: bytes.as_ptr().expose_provenance() as u64,
-                length: len,
-                lkey: 0,
-            },
-        };
-        let buffer = request.local.into_buffer();
+        chain::post_one(self, request)
+    }
 
-        // With a report at least every half queue, a full queue always has one coming.
-        let is_reported = request.is_signaled || self.unreported >= self.settings.send_depth / 2;
-        let is_inline = request.operation != Operation::Read && len as usize <= self.inline_limit();
-        let mut work = sys::ibv_send_wr {
-            sg_list: &mut element,
-            num_sge: element_count(len),
-            opcode: request.opcode,
-            send_flags: flag(sys::IBV_SEND_SIGNALED, is_reported)
-                | flag(sys::IBV_SEND_INLINE, is_inline),
-            ..Default::default()
-        };
-        work.__bindgen_anon_1.imm_data = request.immediate.to_be();
-        work.wr.rdma.remote_addr = request.remote.address();
-        work.wr.rdma.rkey = request.remote.key().0;
-
-        let is_awaited = request.is_signaled || buffer.is_some();
-        let posted =
-            Posted { token: request.token, operation: request.operation, len, is_awaited, buffer };
-        let raw = self.as_raw();
-        work.wr_id = record(&mut self.handle.held.sends, posted)?;
-        // SAFETY: the queue pair is live. `measure` has kept a slice within the inline limit, so it
-        // is copied before the call returns. A buffer holds `len` bytes, and stays in the ledger
-        // until the device is done with it.
-        unsafe {
-            let mut refused = ptr::null_mut();
-            let code = sys::ibv_post_send(raw, &mut work, &mut refused);
-            settle(&mut self.handle.held.sends, code, !refused.is_null())?;
-        }
-        self.unreported = if is_reported { 0 } else { self.unreported + 1 };
-        Ok(())
+    /// Posts requests in order, with one doorbell for every 64, or for fewer if they list more than
+    /// three buffers each.
+    ///
+    /// It stops at the first that is refused. Those before it are [posted](PostError::posted), the
+    /// error gives back what it owned, and those after it stay in the iterator: lend that by `&mut`
+    /// to keep them. [`send_room`](Self::send_room) says beforehand how many fit.
+    ///
+    /// ```
+    /// # use farside_verbs::*;
+    /// # fn f(queue_pair: &mut QueuePair, rows: Buffer, table: RemoteRegion, flag: RemoteRegion) -> Result<()> {
+    /// queue_pair.post_batch([Request::write(rows, table).unsignaled(), Request::write(&[1], flag)])?;
+    /// # Ok(()) }
+    /// ```
+    #[inline]
+    #[doc(alias = "ibv_wr_start", alias = "ibv_wr_complete", alias = "doorbell")]
+    pub fn post_batch<'a>(
+        &mut self,
+        requests: impl IntoIterator<Item = Request<'a, T>>,
+    ) -> Result<(), PostError> {
+        chain::post_all(self, requests.into_iter())
     }
 
     /// The bytes that `request` moves, if it may be posted.
     #[inline]
-    fn measure(&self, request: &Request<'_, T>) -> Result<u32, Refusal> {
-        let (len, room) = match &request.local {
-            Local::Inline(bytes) => {
-                self.admit(None)?;
-                if bytes.len() > self.inline_limit() {
-                    return Err(Refusal::TooLongForInline {
-                        len: bytes.len(),
-                        limit: self.inline_limit(),
-                    });
-                }
-                (bytes.len(), request.remote.len())
+    fn measure(&self, request: &Request<'_, T>, extent: Extent) -> Result<u32, Refusal> {
+        // Not every device flushes what is posted after a failure.
+        if self.has_failed() {
+            return Err(Refusal::QueuePairFailed);
+        }
+        let held = &self.handle.held;
+        let local = match &request.local {
+            Local::Inline(bytes) if bytes.len() > self.inline_limit() => {
+                let (len, limit) = (bytes.len(), self.inline_limit());
+                return Err(Refusal::TooLongForInline { len, limit });
             }
-            Local::Registered(buffer) => {
-                self.admit(Some(buffer))?;
-                match request.operation {
-                    Operation::Read => (request.remote.len(), buffer.capacity()),
-                    _ => (buffer.len(), request.remote.len()),
-                }
+            Local::Inline(bytes) => bytes.len(),
+            Local::Owned(Cargo::Window(window)) => {
+                window.admit(request.operation, &held.windows, &held.domain)?;
+                0
             }
+            Local::Owned(cargo) => cargo.measure(extent, &held.domain, self.list_limit(extent))?,
+        };
+        let (len, room) = match request.target {
+            Target::Datagram(to) if !held.address_handles.contains(to) => {
+                return Err(Refusal::ForeignHandle);
+            }
+            Target::Receive | Target::Datagram(_) | Target::Window => (local, usize::MAX),
+            Target::Region(from) if extent == Extent::Capacity => (from.len(), local),
+            Target::Region(to) => (local, to.len()),
+            Target::Word { at, .. } if at.len() < WORD || at.address() % WORD as u64 != 0 => {
+                return Err(Refusal::NotAWord);
+            }
+            Target::Word { .. } => match held.domain.device().info().limits.atomicity {
+                Atomicity::Unsupported => return Err(Refusal::NoAtomics),
+                _ => (WORD, local),
+            },
         };
         if len > room {
             return Err(Refusal::DoesNotFit { len, room });
@@ -89,88 +84,111 @@ impl<T> QueuePair<T, Connected> {
         }
         Ok(len as u32)
     }
+
+    #[inline]
+    fn list_limit(&self, extent: Extent) -> usize {
+        match extent {
+            Extent::Len => self.settings.list_limit,
+            Extent::Capacity => {
+                let per_read = self.domain().device().info().limits.buffers_per_read;
+                self.settings.list_limit.min(per_read.max(1))
+            }
+        }
+    }
 }
 
-impl<T, S> QueuePair<T, S> {
-    /// Posts a receive for a message of up to the buffer's capacity.
-    #[inline]
-    #[doc(alias = "ibv_post_recv")]
-    pub fn receive(&mut self, buffer: Buffer, token: Token) -> Result<(), PostError> {
-        self.post_receive(Some(buffer), token)
-    }
-
-    /// Posts a receive without a buffer, for a write with an immediate or an empty send.
-    #[inline]
-    pub fn receive_immediate(&mut self, token: Token) -> Result<(), PostError> {
-        self.post_receive(None, token)
-    }
+// SAFETY: `measure` keeps a slice within the inline limit, so the provider copies it while it is
+// still borrowed. Buffers and windows stay in the ledger until the device is done with them, and an
+// address handle is kept for as long.
+unsafe impl<T> Queue<Request<'_, T>> for QueuePair<T, Connected> {
+    type Work = sys::ibv_send_wr;
 
     #[inline]
-    fn post_receive(&mut self, buffer: Option<Buffer>, token: Token) -> Result<(), PostError> {
-        if let Err(refusal) = self.admit(buffer.as_ref()) {
-            return Err(PostError::new(refusal, buffer));
-        }
-        let len = buffer.as_ref().map_or(0, Buffer::capacity).min(self.message_limit) as u32;
-        let mut element = buffer.as_ref().map(|buffer| buffer.element(len)).unwrap_or_default();
-        let posted = Posted { token, operation: Operation::Receive, len, is_awaited: true, buffer };
-        let mut work = sys::ibv_recv_wr {
-            wr_id: record(&mut self.handle.held.receives, posted)?,
-            next: ptr::null_mut(),
-            sg_list: &mut element,
-            num_sge: element_count(len),
+    fn stage(
+        &mut self,
+        request: Request<'_, T>,
+        elements: &mut Elements,
+    ) -> Result<Self::Work, PostError> {
+        let extent = match request.operation {
+            Operation::Send | Operation::Write => Extent::Len,
+            _ => Extent::Capacity,
         };
-        // SAFETY: the queue pair is live. The buffer holds `len` bytes, and stays in the ledger
-        // until the device is done with it.
-        unsafe {
-            let mut refused = ptr::null_mut();
-            let code = sys::ibv_post_recv(self.as_raw(), &mut work, &mut refused);
-            settle(&mut self.handle.held.receives, code, !refused.is_null())
+        let len = match self.measure(&request, extent) {
+            Ok(len) => len,
+            Err(refusal) => return Err(PostError::new(refusal, request.local.into_cargo())),
+        };
+        let Request { operation, opcode, mut local, target, extra, token, is_signaled, .. } =
+            request;
+
+        // With a report at least every half queue, a full queue always has one coming.
+        let is_reported = is_signaled || self.unreported >= self.settings.send_depth / 2;
+        let is_inline = extent == Extent::Len && len as usize <= self.inline_limit();
+        let mut work = sys::ibv_send_wr {
+            opcode,
+            send_flags: flag(sys::IBV_SEND_SIGNALED, is_reported)
+                | flag(sys::IBV_SEND_INLINE, is_inline),
+            ..Default::default()
+        };
+        work.__bindgen_anon_1.imm_data = extra;
+        aim(&mut work, target);
+        match &mut local {
+            Local::Inline([]) => {}
+            Local::Inline(bytes) => {
+                let addr = bytes.as_ptr().expose_provenance() as u64;
+                elements[0].write(sys::ibv_sge { addr, length: len, lkey: 0 });
+                work.num_sge = 1;
+            }
+            // SAFETY: `measure` found that the window is this queue pair's, which is live.
+            Local::Owned(Cargo::Window(window)) => unsafe { window.describe(&mut work) },
+            Local::Owned(cargo) => work.num_sge = cargo.describe(extent, len, elements),
         }
+
+        let cargo = local.into_cargo();
+        let is_awaited = is_signaled || !matches!(cargo, Cargo::Nothing);
+        let held = &mut *self.handle.held;
+        let recorded = held.sends.record(Posted { token, operation, len, is_awaited, cargo });
+        work.wr_id = recorded.map_err(|full| PostError::new(Refusal::QueueFull, full.cargo))?;
+        if let Target::Datagram(to) = target {
+            held.address_handles.keep_for(to, work.wr_id);
+        }
+        self.unreported = if is_reported { 0 } else { self.unreported + 1 };
+        Ok(work)
     }
 
     #[inline]
-    fn admit(&self, buffer: Option<&Buffer>) -> Result<(), Refusal> {
-        // Not every device flushes what is posted after a failure.
-        if self.has_failed() {
-            return Err(Refusal::QueuePairFailed);
-        }
-        if buffer.is_some_and(|buffer| !buffer.domain().is(&self.handle.held.domain)) {
-            return Err(Refusal::ForeignBuffer);
-        }
-        Ok(())
+    unsafe fn submit(&mut self, first: *mut Self::Work, refused: &mut *mut Self::Work) -> c_int {
+        // SAFETY: the queue pair is live, and the caller vouches for the list.
+        unsafe { sys::ibv_post_send(self.as_raw(), first, refused) }
+    }
+
+    unsafe fn retract(&mut self, work: &Self::Work) -> Cargo {
+        // It may have been the one to be reported, so the next will be.
+        self.unreported = self.settings.send_depth;
+        // SAFETY: the caller's promises are the same.
+        unsafe { self.handle.held.sends.retract(work.wr_id) }.map_or(Cargo::Nothing, |r| r.cargo)
+    }
+
+    fn fail(&mut self) {
+        self.handle.held.sends.fail();
     }
 }
 
 #[inline]
-fn record(queue: &mut WorkQueue, request: Posted) -> Result<u64, PostError> {
-    queue.record(request).map_err(|request| PostError::new(Refusal::QueueFull, request.buffer))
-}
-
-/// Takes back the request just recorded, if the provider refused it.
-///
-/// # Safety
-///
-/// `code` and `is_refused` must be what the provider answered to that request.
-#[inline]
-unsafe fn settle(queue: &mut WorkQueue, code: c_int, is_refused: bool) -> Result<(), PostError> {
-    if code == 0 {
-        return Ok(());
+fn aim(work: &mut sys::ibv_send_wr, target: Target<'_>) {
+    match target {
+        Target::Receive | Target::Window => {}
+        Target::Datagram(to) => to.describe(work),
+        Target::Region(region) => {
+            work.wr.rdma.remote_addr = region.address();
+            work.wr.rdma.rkey = region.key().0;
+        }
+        Target::Word { at, compare_add, swap } => {
+            work.wr.atomic.remote_addr = at.address();
+            work.wr.atomic.rkey = at.key().0;
+            work.wr.atomic.compare_add = compare_add;
+            work.wr.atomic.swap = swap;
+        }
     }
-    let buffer = if is_refused {
-        // SAFETY: the provider did not accept the request.
-        unsafe { queue.retract() }.and_then(|request| request.buffer)
-    } else {
-        // Soft-RoCE reports a failed doorbell in this way, with the request already in its queue.
-        queue.fail();
-        None
-    };
-    Err(PostError::new(Refusal::Device(code.saturating_abs()), buffer))
-}
-
-/// An empty request has no element, since some devices take a length of zero to mean 2 GiB.
-#[inline]
-fn element_count(len: u32) -> c_int {
-    (len > 0).into()
 }
 
 #[inline]

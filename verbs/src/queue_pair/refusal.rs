@@ -2,20 +2,21 @@
 
 use std::io;
 
-use crate::Buffer;
+use crate::{Buffer, Cargo, MemoryWindow};
 
-/// A request that was not posted, with its buffer.
+/// A request that was not posted, with its buffer, list or window.
 #[derive(Debug, thiserror::Error)]
 #[error("{refusal}")]
 pub struct PostError {
-    refusal: Refusal,
-    buffer: Option<Buffer>,
+    pub(super) refusal: Refusal,
+    pub(super) cargo: Cargo,
+    pub(super) posted: usize,
 }
 
 impl PostError {
     #[cold]
-    pub(super) fn new(refusal: Refusal, buffer: Option<Buffer>) -> Self {
-        Self { refusal, buffer }
+    pub(super) fn new(refusal: Refusal, cargo: Cargo) -> Self {
+        Self { refusal, cargo, posted: 0 }
     }
 
     /// Why it was not posted.
@@ -23,9 +24,27 @@ impl PostError {
         self.refusal
     }
 
-    /// Gives back the request's buffer, if it had one.
+    /// How many requests of its batch came before it, and were posted.
+    #[doc(alias = "bad_wr")]
+    pub fn posted(&self) -> usize {
+        self.posted
+    }
+
+    /// Gives back the request's buffer, if it had a single one.
     pub fn into_buffer(self) -> Option<Buffer> {
-        self.buffer
+        self.cargo.into_buffer()
+    }
+
+    /// Gives back the request's list, if it had one.
+    pub fn into_list(self) -> Option<Vec<Buffer>> {
+        self.cargo.into_list()
+    }
+
+    /// Gives back the request's window, if it had one, as it was before.
+    pub fn into_window(self) -> Option<MemoryWindow> {
+        let mut window = self.cargo.into_window()?;
+        window.forget_plan();
+        Some(window)
     }
 }
 
@@ -34,7 +53,7 @@ impl PostError {
 #[non_exhaustive]
 pub enum Refusal {
     /// The queue holds as many requests as its depth.
-    #[error("the work queue is full; poll completions, or build the queue pair deeper")]
+    #[error("the work queue is full; poll completions, or build it deeper")]
     QueueFull,
 
     /// The queue pair was aborted, or one of its requests failed.
@@ -51,17 +70,17 @@ pub enum Refusal {
         limit: usize,
     },
 
-    /// The request is longer than the port allows.
+    /// The request is longer than the port allows. A datagram must fit one packet.
     #[error("{len} bytes exceed the port's limit of {limit} for one request; split it")]
     #[non_exhaustive]
     TooLongForPort {
         /// The request's length.
         len: usize,
-        /// The port's message limit.
+        /// The port's message limit, or for a datagram the MTU.
         limit: usize,
     },
 
-    /// A write is longer than its remote region, or a read than its buffer's capacity.
+    /// A write is longer than its remote region, or a read than its buffers' capacity.
     #[error("{len} bytes do not fit a destination of {room}")]
     #[non_exhaustive]
     DoesNotFit {
@@ -71,12 +90,52 @@ pub enum Refusal {
         room: usize,
     },
 
-    /// The buffer belongs to another protection domain.
-    #[error("the buffer and the queue pair must come from the same protection domain")]
+    /// The buffer, or the region for a window, belongs to another protection domain.
+    #[error("the memory and the queue must come from the same protection domain")]
     ForeignBuffer,
 
-    /// The provider refused, with this error number. If it may have queued the request all the
-    /// same, the queue pair has failed, and the buffer comes back in a completion.
+    /// A list has more buffers than the queue was built for, or than the device can read into.
+    #[error("a list of {len} buffers exceeds the limit of {limit}; see the builder's `list_limit`")]
+    #[non_exhaustive]
+    ListTooLong {
+        /// The number of buffers.
+        len: usize,
+        /// The most that this request may have.
+        limit: usize,
+    },
+
+    /// The target of an atomic operation does not start with an aligned 8-byte word.
+    #[error("an atomic operation needs 8 bytes at an address that is a multiple of 8")]
+    NotAWord,
+
+    /// The device has no atomic operations.
+    #[error("the device has no atomic operations; have the peer do it on receiving a send")]
+    NoAtomics,
+
+    /// The queue pair takes its receives from a shared queue.
+    #[error("the queue pair has no receives of its own; post to its shared receive queue")]
+    SharesReceives,
+
+    /// The address handle or the window was made by another queue pair.
+    #[error("an address handle or a window serves only the queue pair that made it")]
+    ForeignHandle,
+
+    /// The window to bind is bound already.
+    #[error("the window is bound; invalidate it, or call `note_invalidation` if the peer has")]
+    WindowBound,
+
+    /// The window to invalidate is not bound.
+    #[error("the window is not bound, so there is nothing to invalidate")]
+    WindowUnbound,
+
+    /// The range for a window is empty or outside its region, or the region takes no windows.
+    #[error("a window needs a range that is not empty, in a region from `expose_for_windows`")]
+    NotBindable,
+
+    /// The provider refused, with this error number.
+    ///
+    /// In a batch, or if it may have queued the request all the same, the queue has failed. What
+    /// the error does not give back then comes in a completion, at the latest after a drop.
     #[error("the device refused the request: {}", io::Error::from_raw_os_error(*.0))]
     Device(i32),
 }

@@ -1,10 +1,14 @@
-//! Describing a send, a write or a read.
+//! Describing work for a send queue.
 
 #![forbid(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::ops::RangeBounds;
 
-use crate::{Buffer, Operation, Reliable, RemoteKey, RemoteRegion, Token, sys};
+use crate::{
+    AddressHandle, Buffer, Buffers, Cargo, ConnectedTransport, Datagram, ExposedRegion,
+    MemoryWindow, Operation, Reliable, RemoteAccess, RemoteKey, RemoteRegion, Token, sys,
+};
 
 /// Work for the send queue of a queue pair with transport `T`.
 ///
@@ -15,6 +19,15 @@ use crate::{Buffer, Operation, Reliable, RemoteKey, RemoteRegion, Token, sys};
 /// queue_pair.post(Request::write(&1_u64.to_ne_bytes(), flag).token(Token(7)))?;
 /// # Ok(()) }
 /// ```
+///
+/// | Request | [`Reliable`] | [`Unreliable`](crate::Unreliable) | [`Datagram`] |
+/// |---|---|---|---|
+/// | `send`, `write` | yes | yes | |
+/// | `read`, `fetch_add`, `compare_swap` | yes | | |
+/// | `bind`, `invalidate`, `send_with_invalidate` | yes | | |
+/// | `send_to` | | | yes |
+///
+/// Any other pairing does not compile.
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is posted"]
 #[doc(alias = "ibv_send_wr")]
@@ -22,36 +35,50 @@ pub struct Request<'a, T = Reliable> {
     pub(super) operation: Operation,
     pub(super) opcode: sys::ibv_wr_opcode,
     pub(super) local: Local<'a>,
-    pub(super) remote: RemoteRegion,
-    pub(super) immediate: u32,
+    pub(super) target: Target<'a>,
+    /// An immediate in network order, or a key to invalidate.
+    pub(super) extra: u32,
     pub(super) token: Token,
     pub(super) is_signaled: bool,
     transport: PhantomData<T>,
 }
 
-/// A send lands wherever the peer's receive says, and only the peer knows how much fits there.
-const ANYWHERE: RemoteRegion = RemoteRegion::new(0, usize::MAX, RemoteKey(0));
+/// What a request acts on.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Target<'a> {
+    /// The peer's oldest receive. Only the peer knows how much fits there.
+    Receive,
+    Datagram(&'a AddressHandle),
+    Region(RemoteRegion),
+    Word {
+        at: RemoteRegion,
+        compare_add: u64,
+        swap: u64,
+    },
+    /// The window that the request carries.
+    Window,
+}
 
-impl<'a> Request<'a, Reliable> {
+impl<'a, T: ConnectedTransport> Request<'a, T> {
     /// Sends `payload` into the oldest receive that the peer has posted.
     #[inline]
     #[doc(alias = "IBV_WR_SEND")]
     pub fn send(payload: impl Into<Payload<'a>>) -> Self {
-        Self::new(Operation::Send, sys::IBV_WR_SEND, payload.into(), ANYWHERE)
+        Self::new(Operation::Send, sys::IBV_WR_SEND, payload.into(), Target::Receive)
     }
 
     /// Sends `payload`, and puts `immediate` in the peer's completion.
     #[inline]
     #[doc(alias = "IBV_WR_SEND_WITH_IMM")]
     pub fn send_with_immediate(payload: impl Into<Payload<'a>>, immediate: u32) -> Self {
-        Self { opcode: sys::IBV_WR_SEND_WITH_IMM, immediate, ..Self::send(payload) }
+        Self { opcode: sys::IBV_WR_SEND_WITH_IMM, extra: immediate.to_be(), ..Self::send(payload) }
     }
 
     /// Writes `payload`, which may be empty, at the start of `to`. The peer is not told.
     #[inline]
     #[doc(alias = "IBV_WR_RDMA_WRITE")]
     pub fn write(payload: impl Into<Payload<'a>>, to: RemoteRegion) -> Self {
-        Self::new(Operation::Write, sys::IBV_WR_RDMA_WRITE, payload.into(), to)
+        Self::new(Operation::Write, sys::IBV_WR_RDMA_WRITE, payload.into(), Target::Region(to))
     }
 
     /// Writes `payload`, and then uses up one of the peer's receives to hand it `immediate`.
@@ -62,14 +89,105 @@ impl<'a> Request<'a, Reliable> {
         to: RemoteRegion,
         immediate: u32,
     ) -> Self {
-        Self { opcode: sys::IBV_WR_RDMA_WRITE_WITH_IMM, immediate, ..Self::write(payload, to) }
+        Self {
+            opcode: sys::IBV_WR_RDMA_WRITE_WITH_IMM,
+            extra: immediate.to_be(),
+            ..Self::write(payload, to)
+        }
     }
+}
 
+impl<'a> Request<'a, Reliable> {
     /// Reads all of `from`, and replaces the contents of `into` with it.
     #[inline]
     #[doc(alias = "IBV_WR_RDMA_READ")]
-    pub fn read(into: Buffer, from: RemoteRegion) -> Self {
-        Self::new(Operation::Read, sys::IBV_WR_RDMA_READ, into.into(), from)
+    pub fn read(into: impl Into<Buffers>, from: RemoteRegion) -> Self {
+        let into = Payload(Local::Owned(into.into().0));
+        Self::new(Operation::Read, sys::IBV_WR_RDMA_READ, into, Target::Region(from))
+    }
+
+    /// Adds `addend`, wrapping, to the aligned word at the start of `at`.
+    ///
+    /// The word's [`previous`](crate::Completion::previous) value replaces the contents of `into`.
+    /// [`Atomicity`](crate::Atomicity) says which other accesses cannot come in between.
+    #[inline]
+    #[doc(alias = "IBV_WR_ATOMIC_FETCH_AND_ADD")]
+    pub fn fetch_add(into: Buffer, at: RemoteRegion, addend: u64) -> Self {
+        let word = Target::Word { at, compare_add: addend, swap: 0 };
+        Self::atomic(Operation::FetchAdd, sys::IBV_WR_ATOMIC_FETCH_AND_ADD, into, word)
+    }
+
+    /// Stores `new` in the aligned word at the start of `at`, if that holds `expected`.
+    ///
+    /// The request succeeds either way. Otherwise it is like [`fetch_add`](Self::fetch_add).
+    #[inline]
+    #[doc(alias = "IBV_WR_ATOMIC_CMP_AND_SWP")]
+    pub fn compare_swap(into: Buffer, at: RemoteRegion, expected: u64, new: u64) -> Self {
+        let word = Target::Word { at, compare_add: expected, swap: new };
+        Self::atomic(Operation::CompareSwap, sys::IBV_WR_ATOMIC_CMP_AND_SWP, into, word)
+    }
+
+    /// Opens `range` of `region` to the peer as `access` allows, under a new key.
+    ///
+    /// The region must come from
+    /// [`expose_for_windows`](crate::ProtectionDomain::expose_for_windows).
+    #[doc(alias = "IBV_WR_BIND_MW", alias = "ibv_bind_mw")]
+    pub fn bind(
+        mut window: MemoryWindow,
+        region: &ExposedRegion,
+        range: impl RangeBounds<usize>,
+        access: RemoteAccess,
+    ) -> Self {
+        window.plan(region, range, access);
+        let window = Payload(Local::Owned(Cargo::Window(window)));
+        Self::new(Operation::Bind, sys::IBV_WR_BIND_MW, window, Target::Window)
+    }
+
+    /// Revokes the key of a bound window, which can then be bound again.
+    #[doc(alias = "IBV_WR_LOCAL_INV")]
+    pub fn invalidate(window: MemoryWindow) -> Self {
+        let extra = window.key().0;
+        let window = Payload(Local::Owned(Cargo::Window(window)));
+        let opcode = sys::IBV_WR_LOCAL_INV;
+        Self { extra, ..Self::new(Operation::Invalidate, opcode, window, Target::Window) }
+    }
+
+    /// Sends `payload`, and revokes `key`, that of a window of the peer's, before the peer hears.
+    #[inline]
+    #[doc(alias = "IBV_WR_SEND_WITH_INV")]
+    pub fn send_with_invalidate(payload: impl Into<Payload<'a>>, key: RemoteKey) -> Self {
+        Self { opcode: sys::IBV_WR_SEND_WITH_INV, extra: key.0, ..Self::send(payload) }
+    }
+
+    #[inline]
+    fn atomic(
+        operation: Operation,
+        opcode: sys::ibv_wr_opcode,
+        mut into: Buffer,
+        word: Target<'a>,
+    ) -> Self {
+        // In view from the start, so that a completion can read it without giving it back.
+        into.set_len(size_of::<u64>().min(into.capacity()));
+        Self::new(operation, opcode, into.into(), word)
+    }
+}
+
+impl<'a> Request<'a, Datagram> {
+    /// Sends `payload`, which must fit one packet. Success says only that it left.
+    #[inline]
+    pub fn send_to(payload: impl Into<Payload<'a>>, to: &'a AddressHandle) -> Self {
+        Self::new(Operation::Send, sys::IBV_WR_SEND, payload.into(), Target::Datagram(to))
+    }
+
+    /// Sends `payload`, and puts `immediate` in the receiver's completion.
+    #[inline]
+    pub fn send_to_with_immediate(
+        payload: impl Into<Payload<'a>>,
+        to: &'a AddressHandle,
+        immediate: u32,
+    ) -> Self {
+        let extra = immediate.to_be();
+        Self { opcode: sys::IBV_WR_SEND_WITH_IMM, extra, ..Self::send_to(payload, to) }
     }
 }
 
@@ -79,15 +197,15 @@ impl<'a, T> Request<'a, T> {
         operation: Operation,
         opcode: sys::ibv_wr_opcode,
         Payload(local): Payload<'a>,
-        remote: RemoteRegion,
+        target: Target<'a>,
     ) -> Self {
         let token = Token::default();
         Self {
             operation,
             opcode,
             local,
-            remote,
-            immediate: 0,
+            target,
+            extra: 0,
             token,
             is_signaled: true,
             transport: PhantomData,
@@ -112,7 +230,7 @@ impl<'a, T> Request<'a, T> {
     }
 }
 
-/// The bytes of a send or a write: a [`Buffer`], or any slice within the
+/// The bytes of a send or a write: a [`Buffer`], a [list](Buffers) of them, or any slice within the
 /// [inline limit](crate::QueuePair::inline_limit), which is copied as it is posted.
 #[derive(Debug)]
 #[doc(alias = "IBV_SEND_INLINE")]
@@ -121,15 +239,15 @@ pub struct Payload<'a>(Local<'a>);
 #[derive(Debug)]
 pub(super) enum Local<'a> {
     Inline(&'a [u8]),
-    Registered(Buffer),
+    Owned(Cargo),
 }
 
 impl Local<'_> {
     #[inline]
-    pub(super) fn into_buffer(self) -> Option<Buffer> {
+    pub(super) fn into_cargo(self) -> Cargo {
         match self {
-            Self::Inline(_) => None,
-            Self::Registered(buffer) => Some(buffer),
+            Self::Inline(_) => Cargo::Nothing,
+            Self::Owned(cargo) => cargo,
         }
     }
 }
@@ -137,7 +255,14 @@ impl Local<'_> {
 impl From<Buffer> for Payload<'_> {
     #[inline]
     fn from(buffer: Buffer) -> Self {
-        Self(Local::Registered(buffer))
+        Self(Local::Owned(Cargo::Buffer(buffer)))
+    }
+}
+
+impl From<Vec<Buffer>> for Payload<'_> {
+    #[inline]
+    fn from(list: Vec<Buffer>) -> Self {
+        Self(Local::Owned(Cargo::List(list)))
     }
 }
 
