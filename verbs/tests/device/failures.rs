@@ -92,6 +92,17 @@ fn a_write_past_the_end_of_a_region_is_denied() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
+fn the_key_of_one_region_does_not_open_another() {
+    let (mut a, b) = pair();
+    let [region, other] = [(); 2].map(|()| b.domain.expose(8, RemoteAccess::WRITE).unwrap());
+    let wrong = RemoteRegion::new(region.remote().address(), 8, other.remote().key());
+    a.queue_pair.post(Request::write(b"intruder", wrong)).unwrap();
+    assert_eq!(a.failure(), Failure::AccessDenied);
+    assert_eq!([region, other].map(|region| region.words()[0].load(Ordering::Acquire)), [0, 0]);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
 fn dropping_a_region_revokes_its_key() {
     let (mut a, b) = pair();
     let stale = b.domain.expose(8, RemoteAccess::WRITE).unwrap().remote();

@@ -5,9 +5,9 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering;
 use std::thread;
 
-use farside_verbs::{Operation, RemoteAccess, Request, Token};
+use farside_verbs::{Operation, QueueKey, RemoteAccess, Request, Token};
 
-use crate::loopback::{pair, pair_with, pattern};
+use crate::loopback::{End, deadline, pair, pair_with, pattern};
 
 #[test]
 #[ignore = "needs an RDMA device"]
@@ -119,6 +119,30 @@ fn posting_and_polling_allocate_nothing() {
     assert_eq!(ALLOCATIONS.get(), before);
     assert_eq!(*incoming, pattern(512));
     assert!(ALLOCATIONS.get() > before, "the counter must notice `pattern`");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn batches_lists_datagrams_and_shared_receives_allocate_nothing() {
+    let (End { domain, .. }, _) = pair();
+    let [mut sends, mut receives] = [(); 2].map(|()| domain.device().completion_queue(64).unwrap());
+    let mut shared =
+        domain.shared_receive_queue(&mut receives).list_limit(2).for_datagrams().unwrap();
+    let builder = domain.queue_pair(&mut sends).list_limit(2).shared_receives(&shared);
+    let mut queue_pair = builder.datagram(QueueKey(1)).unwrap();
+    let itself = queue_pair.address_handle(&queue_pair.address()).unwrap();
+    let [mut outgoing, mut incoming] = [(); 2].map(|()| domain.buffers(2, 128).unwrap());
+    outgoing.iter_mut().for_each(|buffer| buffer.extend_from_slice(&[7; 128]));
+
+    let before = ALLOCATIONS.get();
+    for _ in 0..100 {
+        shared.receive_batch([(incoming, Token(0))]).unwrap();
+        queue_pair.post_batch([Request::send_to(outgoing, &itself)]).unwrap();
+        outgoing = sends.wait(deadline()).unwrap().into_list().unwrap();
+        incoming = receives.wait(deadline()).unwrap().into_list().unwrap();
+    }
+    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(*incoming[1], [7; 128]);
 }
 
 thread_local! {
