@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::router::{Finished, HEADER_LEN, Posted};
 use crate::{
-    Buffer, Cargo, Classic, DatagramAddress, Failure, MemoryWindow, QueuePairNumber, Reader,
-    RemoteKey,
+    Buffer, Cargo, Classic, DatagramAddress, Failure, MemoryKind, MemoryWindow, QueuePairNumber,
+    Reader, RemoteKey,
 };
 
 /// A value of your choice, which comes back with a request's completion.
@@ -106,7 +106,7 @@ impl<'a, R: Reader> Completion<'a, R> {
 
     /// The key of the window that the peer invalidated, if this is a receive and it did.
     ///
-    /// Tell the window with [`MemoryWindow::note_invalidation`].
+    /// Tell the window with [`MemoryWindow::mark_invalidated`]. Soft-RoCE does not report it.
     #[inline]
     #[doc(alias = "invalidated_rkey")]
     pub fn invalidated_key(&self) -> Option<RemoteKey> {
@@ -122,12 +122,15 @@ impl<'a, R: Reader> Completion<'a, R> {
     }
 
     /// What the peer's word held before, if this is an atomic operation that succeeded.
+    ///
+    /// If its buffer is [opaque](MemoryKind::Opaque), the value is there and nowhere else.
     #[inline]
     pub fn previous(&self) -> Option<u64> {
         let Posted { operation, cargo, .. } = &self.finished.request;
         let is_atomic = matches!(operation, Operation::FetchAdd | Operation::CompareSwap);
         let buffer = cargo.buffers().first().filter(|_| is_atomic && self.status().is_ok())?;
-        buffer.first_chunk().copied().map(u64::from_ne_bytes)
+        let bytes = (buffer.kind() == MemoryKind::Host).then(|| buffer.first_chunk())??;
+        Some(u64::from_ne_bytes(*bytes))
     }
 
     /// Gives back the buffer, if the request was posted with a single one.

@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::slice;
 
-use crate::{Buffer, MemoryWindow, ProtectionDomain, Refusal, sys};
+use crate::{Buffer, MemoryKind, MemoryWindow, ProtectionDomain, Refusal, sys};
 
 /// Room for what arrives: a [`Buffer`], or a `Vec` of them that are filled in order.
 ///
@@ -74,6 +74,12 @@ impl Cargo {
             Self::List(list) => list,
             Self::Nothing | Self::Window(_) => &[],
         }
+    }
+
+    /// Whether the processor can copy the bytes, as it does to send them inline.
+    #[inline]
+    pub(super) fn is_on_host(&self) -> bool {
+        self.buffers().iter().all(|buffer| buffer.kind() == MemoryKind::Host)
     }
 
     /// The bytes in all buffers, if a queue of `domain` that takes `limit` of them may have them.

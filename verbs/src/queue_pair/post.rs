@@ -122,7 +122,9 @@ unsafe impl<T> Queue<Request<'_, T>> for QueuePair<T, Connected> {
 
         // With a report at least every half queue, a full queue always has one coming.
         let is_reported = is_signaled || self.unreported >= self.settings.send_depth / 2;
-        let is_inline = extent == Extent::Len && len as usize <= self.inline_limit();
+        let is_inline = extent == Extent::Len
+            && len as usize <= self.inline_limit()
+            && !matches!(&local, Local::Owned(cargo) if !cargo.is_on_host());
         let mut work = sys::ibv_send_wr {
             opcode,
             send_flags: flag(sys::IBV_SEND_SIGNALED, is_reported)

@@ -121,7 +121,7 @@ pub enum Refusal {
     ForeignHandle,
 
     /// The window to bind is bound already.
-    #[error("the window is bound; invalidate it, or call `note_invalidation` if the peer has")]
+    #[error("the window is bound; invalidate it, or call `mark_invalidated` if the peer has")]
     WindowBound,
 
     /// The window to invalidate is not bound.

@@ -1,17 +1,17 @@
 //! Memory windows: access that a posted request grants and revokes.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::ops::RangeBounds;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, mem};
 
-use super::{QueuePair, QueuePairNumber, Refusal, Reliable};
+use super::{QueuePair, Refusal, Reliable};
 use crate::error::{created, released};
 use crate::memory::Registration;
 use crate::{
-    Completion, Error, ExposedRegion, Operation, ProtectionDomain, Reader, RemoteAccess, RemoteKey,
-    RemoteRegion, Result, sys,
+    Error, ExposedRegion, Operation, ProtectionDomain, RemoteAccess, RemoteKey, RemoteRegion,
+    Result, sys,
 };
 
 impl<S> QueuePair<Reliable, S> {
@@ -31,9 +31,9 @@ impl<S> QueuePair<Reliable, S> {
         let raw = Raw(created("create a memory window", raw)?);
         // SAFETY: the window is live, and nothing else knows of it yet.
         let key = RemoteKey(unsafe { (*raw.0.as_ptr()).rkey });
-        let (owner, queue_pair) = (Arc::clone(&self.handle.held.windows), self.number());
+        let owner = Arc::clone(&self.handle.held.windows);
         owner.lock().insert(raw);
-        let state = State { raw, owner, queue_pair, key, grant: None, is_bound: false };
+        let state = State { raw, owner, key, grant: None, former: None, is_bound: false };
         Ok(MemoryWindow(Box::new(state)))
     }
 }
@@ -41,7 +41,7 @@ impl<S> QueuePair<Reliable, S> {
 /// A key to part of an [`ExposedRegion`], which is granted and revoked without calling the kernel.
 ///
 /// Like a buffer, it belongs to a request while that is in flight, and comes back from
-/// [`into_window`](Completion::into_window). Dropping it, or its queue pair, revokes the key too.
+/// [`into_window`](crate::Completion::into_window). Dropping it, or its queue pair, revokes the key too.
 /// The queue pair's [`remote_access`](crate::QueuePairBuilder::remote_access) applies as usual.
 ///
 /// ```
@@ -67,11 +67,12 @@ struct State {
     /// Live for as long as `owner` has it.
     raw: Raw,
     owner: Arc<Windows>,
-    queue_pair: QueuePairNumber,
     /// The key that the device knows it by: that of the last bind that succeeded.
     key: RemoteKey,
     /// What it opens if it is bound, or else what a request may be about to bind it to.
     grant: Option<Grant>,
+    /// What it opened until the caller said that the peer had invalidated it.
+    former: Option<Grant>,
     is_bound: bool,
 }
 
@@ -94,14 +95,13 @@ impl MemoryWindow {
         RemoteKey(sys::ibv_inc_rkey(self.0.key.0))
     }
 
-    /// Whether `receive` says that the peer invalidated this window. If so, it can be bound again.
-    pub fn note_invalidation(&mut self, receive: &Completion<'_, impl Reader>) -> bool {
-        let is_named = receive.invalidated_key() == Some(self.0.key)
-            && receive.queue_pair() == self.0.queue_pair;
-        if is_named {
-            self.set_bound(false);
+    /// Tells it that the peer has invalidated it, so that it can be bound again.
+    ///
+    /// If the peer has not, that bind fails. In case of that, it keeps its region until then.
+    pub fn mark_invalidated(&mut self) {
+        if mem::take(&mut self.0.is_bound) {
+            self.0.former = self.0.grant.take();
         }
-        is_named
     }
 
     /// The C window, which stays owned by this value, and is freed early if its queue pair is.
@@ -175,7 +175,7 @@ impl MemoryWindow {
     /// Records that a bind or an invalidation has succeeded.
     pub(crate) fn set_bound(&mut self, is_bound: bool) {
         if is_bound {
-            self.0.key = self.next_key();
+            (self.0.key, self.0.former) = (self.next_key(), None);
         }
         self.0.is_bound = is_bound;
         self.forget_plan();

@@ -72,22 +72,30 @@ fn a_peer_gives_up_a_window_with_its_last_send() {
     let (mut a, mut b) = pair();
     let (region, mut window) = open_window(&mut b);
     let stale = window.remote().unwrap();
-    (0..2).for_each(|_| b.post_receive(8));
-    a.queue_pair
-        .post(Request::send_with_immediate(b"not yet", stale.key().0).unsignaled())
-        .unwrap();
-    assert!(!window.note_invalidation(&b.success()));
-    a.queue_pair.post(Request::send_with_invalidate(b"done", stale.key())).unwrap();
-    drop(a.success());
-
+    b.post_receive(8);
+    a.queue_pair.post(Request::send_with_invalidate(b"done", stale.key()).unsignaled()).unwrap();
     let received = b.success();
-    assert_eq!((received.invalidated_key(), received.immediate()), (Some(stale.key()), None));
-    assert!(window.note_invalidation(&received));
-    drop(received);
+    assert_eq!(received.immediate(), None);
+    assert_eq!(*received.into_buffer().unwrap(), *b"done");
+
+    // This bind would fail if the window were still bound.
+    window.mark_invalidated();
     let window = run(&mut b, Request::bind(window, &region, .., RemoteAccess::WRITE));
     assert_eq!(write(&mut a, 1, window.remote().unwrap()), Ok(()));
     assert_eq!(write(&mut a, 2, stale), Err(Failure::AccessDenied));
     assert_eq!(words(&region), [1, 0, 0]);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_window_that_is_wrongly_marked_as_invalidated_fails_its_next_bind() {
+    let (_a, mut b) = pair();
+    let (region, mut window) = open_window(&mut b);
+    window.mark_invalidated();
+    b.queue_pair.post(Request::bind(window, &region, .., RemoteAccess::WRITE)).unwrap();
+    let done = b.completions.wait(deadline()).unwrap();
+    assert_eq!(done.status(), Err(Failure::BindFailed));
+    assert_eq!(done.into_window().unwrap().remote(), None);
 }
 
 #[test]
