@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, thread};
 
-use farside_verbs::{Device, Error, Failure, Lid, Mtu, PortState, Request, Token};
+use farside_verbs::{Device, Error, Failure, Lid, Mtu, PortState, QueueKey, Request, Token};
 use nix::sys::resource::{Resource, setrlimit};
 
 use crate::loopback::{deadline, pattern};
@@ -146,4 +146,18 @@ fn a_failed_connection_says_why_and_gives_back_its_receives() {
     let completion = completions.poll().unwrap().unwrap();
     assert_eq!(completion.status(), Err(Failure::Abandoned));
     assert_eq!(completion.into_buffer().unwrap().capacity(), 8);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_queue_pair_that_the_device_refuses_reserves_nothing() {
+    let device = Device::open().unwrap();
+    let domain = device.protection_domain().unwrap();
+    let mut completions = device.completion_queue(128).unwrap();
+    let error = domain.queue_pair(&mut completions).inline_limit(1 << 20).datagram(QueueKey(1));
+    assert!(error.unwrap_err().to_string().contains("inline limit"));
+    let error = domain.queue_pair(&mut completions).list_limit(33).unreliable();
+    assert!(matches!(error, Err(Error::OutOfRange { requested: 33, .. })));
+    // This takes every entry.
+    domain.queue_pair(&mut completions).datagram(QueueKey(1)).unwrap();
 }

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::{iter, mem};
 
 use farside_verbs::{
-    CompletionQueue, Device, Error, Failure, ProtectionDomain, QueueKey, QueuePair,
-    QueuePairNumber, Refusal, Request, SharedReceiveQueue, Token,
+    Classic, CompletionQueue, Device, Error, Extended, Failure, ProtectionDomain, QueueKey,
+    QueuePair, QueuePairNumber, Refusal, Request, SharedReceiveQueue, Token, Waitable,
 };
 
 use crate::loopback::{End, deadline, pattern};
@@ -151,9 +151,15 @@ fn a_queue_pair_can_receive_whatever_else_of_its_shared_queue_was_dropped_first(
 #[test]
 #[ignore = "needs an RDMA device"]
 fn datagram_queue_pairs_share_receives_and_learn_the_sender() {
+    share_datagrams::<Classic>();
+    share_datagrams::<Extended>();
+}
+
+fn share_datagrams<R: Waitable>() {
     let device = Device::open().unwrap();
     let domain = device.protection_domain().unwrap();
-    let [mut sends, mut receives] = [(); 2].map(|()| device.completion_queue(128).unwrap());
+    let mut sends = device.completion_queue(128).unwrap();
+    let mut receives = device.completion_queue_with::<R>(1).unwrap();
     let mut shared = domain.shared_receive_queue(&mut receives).depth(1).for_datagrams().unwrap();
     let mut ends = [(); 2].map(|()| {
         domain.queue_pair(&mut sends).shared_receives(&shared).datagram(QueueKey(1)).unwrap()
