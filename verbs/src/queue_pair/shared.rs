@@ -21,8 +21,9 @@ use crate::{CompletionQueue, Error, ProtectionDomain, Reader, Result, Token, sys
 ///
 /// The queue lasts until it and all its queue pairs are dropped. Receives that are left then come
 /// back as [`Abandoned`](crate::Failure::Abandoned). So do those whose completions a device
-/// discarded with their queue pair; until then they take up room. To lose none, abort a queue pair
-/// and poll before you drop it.
+/// discarded with their queue pair; until then they take up room. To lose none, abort a queue pair,
+/// wait for [`LastReceiveTaken`](crate::QueuePairEvent::LastReceiveTaken), and poll, before you
+/// drop it.
 ///
 /// ```
 /// # use farside_verbs::*;
