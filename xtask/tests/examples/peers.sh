@@ -5,7 +5,7 @@
 # Arguments: what to run (servers, clients or both), the examples' folder, the servers' address,
 # and the device, port and GID index for ibv_rc_pingpong.
 set -eu
-export PATH="$PATH:/usr/sbin:/sbin" LC_ALL=C
+export PATH="$PATH:/usr/sbin:/sbin" LC_ALL=C RUST_LIB_BACKTRACE=0
 part=$1 examples=$2 address=$3
 pingpong="ibv_rc_pingpong -d $4 -i $5 -g $6 -e -n 100"
 case $address in *:*) host="[$address]" ;; *) host=$address ;; esac

@@ -2,7 +2,8 @@
 # Breaks this guest in one way after another, and shows what the connection manager says of each.
 # The guest has no cable, so no packet leaves it. The argument is the examples' folder.
 set -u
-PATH=$PATH:/usr/sbin:/sbin
+# Printing a backtrace takes a guest seconds.
+export PATH="$PATH:/usr/sbin:/sbin" LC_ALL=C RUST_LIB_BACKTRACE=0
 [ -d /.lab ] || exit 1
 rping=$1/rping
 
