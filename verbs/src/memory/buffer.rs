@@ -10,9 +10,6 @@ use crate::{MemoryKind, ProtectionDomain, Result, sys};
 
 const CACHE_LINE: usize = 64;
 
-/// More than any provider sends inline.
-const BEYOND_INLINE: u32 = 4096;
-
 /// Registered bytes that belong either to you or to one request, never to both.
 ///
 /// Like a `Vec<u8>` that cannot grow, it has a length and a capacity, and dereferences to the bytes
@@ -176,16 +173,10 @@ impl Buffer {
         self.registration.domain()
     }
 
-    /// Names the first `length` bytes to the device.
+    /// Names the first `length` bytes to the device. Opaque ones must not be sent inline.
     #[inline]
     pub(crate) fn element(&self, length: u32) -> sys::ibv_sge {
         debug_assert!(length as usize <= self.capacity);
-        // Posting marks every short send as inline, and the provider then copies it with the
-        // processor. That must never happen to opaque memory.
-        assert!(
-            self.kind() == MemoryKind::Host || length >= BEYOND_INLINE,
-            "a request on opaque memory must be of {BEYOND_INLINE} bytes or more"
-        );
         let addr = self.start.expose_provenance() as u64;
         sys::ibv_sge { addr, length, lkey: self.registration.fields().lkey }
     }

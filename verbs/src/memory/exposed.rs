@@ -129,7 +129,6 @@ impl ExposedRegion {
     }
 
     /// A clone of this keeps the memory mapped and registered.
-    #[allow(dead_code)]
     pub(crate) fn registration(&self) -> &Arc<Registration> {
         &self.registration
     }

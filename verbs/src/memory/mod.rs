@@ -15,7 +15,6 @@ pub use buffer::Buffer;
 pub use exposed::{ExposedRegion, RemoteAccess};
 pub use owned::RegisterError;
 pub use pages::HugePages;
-#[allow(unused_imports)]
 pub(crate) use registration::Registration;
 pub use remote::{RemoteKey, RemoteRegion};
 pub use segment::{MemoryKind, Segment};

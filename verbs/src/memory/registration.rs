@@ -179,7 +179,6 @@ impl Registration {
         self.raw
     }
 
-    #[allow(dead_code)]
     pub(crate) fn allows_windows(&self) -> bool {
         self.access & sys::IBV_ACCESS_MW_BIND != 0
     }

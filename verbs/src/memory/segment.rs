@@ -16,8 +16,6 @@ pub enum MemoryKind {
     /// Ordinary memory, which buffers lend as slices.
     Host,
     /// Memory that only devices touch, such as a GPU's. Its buffers can be posted, but not read.
-    ///
-    /// Posting fewer than 4,096 bytes of it panics, since the processor would copy them inline.
     Opaque,
 }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 
 use farside_verbs::{MemoryKind, RemoteAccess, Request, Segment, Token};
 use memmap2::{MmapMut, MmapRaw};
+use nix::sys::mman::{ProtFlags, mprotect};
 
 use crate::loopback::{End, pair, pattern};
 
@@ -20,7 +21,13 @@ fn segment(end: &End, kind: MemoryKind) -> (Segment, Weak<MmapRaw>) {
     let memory = NonNull::slice_from_raw_parts(NonNull::new(pages.as_mut_ptr()).unwrap(), LEN);
     let watch = Arc::downgrade(&pages);
     // SAFETY: the segment keeps the pages, and no test borrows bytes that are being transferred.
-    (unsafe { end.domain.register_raw(memory, kind, RemoteAccess::READ, pages) }.unwrap(), watch)
+    let segment =
+        unsafe { end.domain.register_raw(memory, kind, RemoteAccess::READ, pages) }.unwrap();
+    if kind == MemoryKind::Opaque {
+        // SAFETY: nothing refers to the pages. From now on, touching them kills the test.
+        unsafe { mprotect(memory.cast(), LEN, ProtFlags::PROT_NONE) }.unwrap();
+    }
+    (segment, watch)
 }
 
 fn panics<T>(action: impl FnOnce() -> T) -> bool {
@@ -75,7 +82,8 @@ fn opaque_memory_is_never_copied_inline() {
     let (mut a, mut b) = pair();
     let (segment, _) = segment(&a, MemoryKind::Opaque);
     b.post_receive(8);
-    assert!(panics(|| a.queue_pair.post(Request::send(segment.opaque_buffer(0..8)))));
+    a.queue_pair.post(Request::send(segment.opaque_buffer(0..8))).unwrap();
+    assert_eq!(*b.success().into_buffer().unwrap(), pattern(8));
 }
 
 #[test]
