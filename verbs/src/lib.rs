@@ -30,11 +30,16 @@
 //! | To | See |
 //! |---|---|
 //! | find and open a device | [`Device`], [`DeviceOptions`], [`DeviceInfo`] |
-//! | register memory | [`ProtectionDomain`], [`Buffer`], [`ExposedRegion`] |
+//! | watch it | [`DeviceEvents`], [`Counters`] |
+//! | register memory | [`ProtectionDomain`], [`Buffer`], [`ExposedRegion`], [`Segment`] |
 //! | connect | [`QueuePairBuilder`], [`QueuePair`], [`QueuePairAddress`] |
 //! | connect by IP address | [`cm`] |
+//! | choose a transport | [`Reliable`], [`Unreliable`], [`Datagram`] with [`AddressHandle`] |
 //! | send, write and read | [`Request`], [`RemoteRegion`] |
+//! | share receives among queue pairs | [`SharedReceiveQueue`] |
+//! | grant and revoke access | [`MemoryWindow`] |
 //! | learn what became of a request | [`CompletionQueue`], [`Completion`], [`Failure`] |
+//! | choose how completions are read | [`Classic`], [`Extended`], [`Direct`] |
 //! | call C directly | [`sys`], and `as_raw` on each resource |
 //!
 //! Every resource is `Send`. A queue pair and its completion queue may work on different threads,
