@@ -5,7 +5,8 @@ use std::time::Instant;
 use std::{mem, thread};
 
 use farside_verbs::{
-    Device, Error, Failure, Operation, Reader, RemoteKey, RemoteRegion, Request, Token,
+    Device, Error, Failure, Operation, QueueKey, Reader, RemoteAccess, RemoteKey, RemoteRegion,
+    Request, Token,
 };
 
 use crate::rig::{self, Rig};
@@ -16,6 +17,9 @@ crate::on_readers!(
         one_request_completes_once_however_often_the_queue_is_polled,
         a_receive_gives_its_bytes_length_and_immediate,
         a_write_with_an_immediate_is_told_from_a_send,
+        a_datagram_names_its_sender,
+        a_shared_receive_names_its_queue_pair,
+        a_send_that_invalidates_a_key_names_it,
         completions_keep_their_order_through_many_turns_of_the_ring,
         a_queue_can_fill_up_behind_a_completion_that_is_still_lent,
         unsignaled_requests_give_their_buffers_back,
@@ -64,6 +68,52 @@ fn a_write_with_an_immediate_is_told_from_a_send<R: Reader>() {
     rig.queue_pair.post(request.unsignaled()).unwrap();
     let seen = rig.next(|notice| (notice.operation(), notice.byte_len(), notice.immediate()));
     assert_eq!(seen, (Operation::WriteNotice, 3, Some(0)));
+}
+
+fn a_datagram_names_its_sender<R: Reader>() {
+    let domain = Device::open().unwrap().protection_domain().unwrap();
+    let mut completions = domain.device().completion_queue_with::<R>(256).unwrap();
+    let [mut from, mut to] =
+        [(); 2].map(|()| domain.queue_pair(&mut completions).datagram(QueueKey(7)).unwrap());
+    to.receive(domain.buffer(8).unwrap(), Token(0)).unwrap();
+    let path = from.address_handle(&to.address()).unwrap();
+    from.post(Request::send_to(b"hello", &path).unsignaled()).unwrap();
+    rig::next(&mut completions, |received| {
+        assert_eq!(received.sender().unwrap().number, from.number());
+        assert_eq!(&*received.into_buffer().unwrap(), b"hello");
+    });
+}
+
+fn a_shared_receive_names_its_queue_pair<R: Reader>() {
+    let domain = Device::open().unwrap().protection_domain().unwrap();
+    let mut completions = domain.device().completion_queue_with::<R>(256).unwrap();
+    let shared = domain.shared_receive_queue(&mut completions).depth(2);
+    let mut shared = shared.for_connections().unwrap();
+    let queue_pairs = [(); 2].map(|()| {
+        let builder = domain.queue_pair(&mut completions).shared_receives(&shared);
+        let queue_pair = builder.reliable().unwrap();
+        let address = queue_pair.address();
+        queue_pair.connect(&address).unwrap()
+    });
+    for mut queue_pair in queue_pairs {
+        shared.receive_immediate(Token(0)).unwrap();
+        queue_pair.post(Request::send(b"").unsignaled()).unwrap();
+        let seen = rig::next(&mut completions, |done| (done.status(), done.queue_pair()));
+        assert_eq!(seen, (Ok(()), queue_pair.number()));
+    }
+}
+
+fn a_send_that_invalidates_a_key_names_it<R: Reader>() {
+    let mut rig = Rig::<R>::new(8, 8);
+    let region = rig.domain.expose_for_windows(8, RemoteAccess::empty()).unwrap();
+    let window = rig.queue_pair.memory_window().unwrap();
+    rig.queue_pair.post(Request::bind(window, &region, 0..8, RemoteAccess::WRITE)).unwrap();
+    let window = rig.next(|bound| bound.into_window()).unwrap();
+    let key = window.remote().unwrap().key();
+    rig.queue_pair.receive(rig.domain.buffer(8).unwrap(), Token(0)).unwrap();
+    rig.queue_pair.post(Request::send_with_invalidate(b"done", key).unsignaled()).unwrap();
+    let seen = rig.next(|done| (done.status(), done.invalidated_key(), done.immediate()));
+    assert_eq!(seen, (Ok(()), Some(key), None));
 }
 
 fn completions_keep_their_order_through_many_turns_of_the_ring<R: Reader>() {
