@@ -5,21 +5,32 @@
 //! nor dropping a queue pair, nor forgetting the completion.
 
 use super::reader::{Cursor, Entry};
-use crate::{Result, sys};
+use crate::{Device, Result, sys};
 
 /// The most entries that are copied at a time.
 pub(super) const BATCH: usize = 16;
 
+/// The flags that mark an invalidation on soft-RoCE. It passes on the kernel's own flag, which
+/// libibverbs knows as `IBV_WC_IP_CSUM_OK`, and it never reports a checksum.
+pub(super) const SOFTWARE_INVALIDATION: u32 = sys::IBV_WC_WITH_INV | sys::IBV_WC_IP_CSUM_OK;
+
 /// Copies of entries, and a position among them.
-#[derive(Default)]
 #[allow(missing_debug_implementations, unreachable_pub)]
 pub struct Batch {
     pub(super) entries: [sys::ibv_wc; BATCH],
     position: usize,
     len: usize,
+    /// The flags that mark an invalidation on this device.
+    invalidation: u32,
 }
 
 impl Batch {
+    pub(super) fn new(device: &Device) -> Self {
+        let is_software = device.info().is_software;
+        let invalidation = if is_software { SOFTWARE_INVALIDATION } else { sys::IBV_WC_WITH_INV };
+        Self { entries: Default::default(), position: 0, len: 0, invalidation }
+    }
+
     #[inline]
     pub(super) fn position(&self) -> usize {
         self.position % BATCH
@@ -88,7 +99,7 @@ unsafe impl<R: Copying> Cursor for R {
         let entry = self.batch().current();
         // SAFETY: both members of the union are plain 32-bit integers.
         let key = unsafe { entry.__bindgen_anon_1.invalidated_rkey };
-        (entry.wc_flags & sys::IBV_WC_WITH_INV != 0).then_some(key)
+        (entry.wc_flags & self.batch().invalidation != 0).then_some(key)
     }
 
     #[inline]

@@ -23,7 +23,7 @@ impl Waitable for Classic {}
 impl Create for Classic {
     fn create(device: &Device, capacity: usize) -> Result<CompletionQueue<Self>> {
         let queue = Arc::new(QueueHandle::classic(device, capacity)?);
-        let reader = Self { queue: Arc::clone(&queue), batch: Batch::default() };
+        let reader = Self { queue: Arc::clone(&queue), batch: Batch::new(device) };
         Ok(CompletionQueue::assemble(reader, queue, capacity))
     }
 }

@@ -2,6 +2,7 @@
 
 #![allow(missing_debug_implementations, unreachable_pub)]
 
+use crate::completion::batch::SOFTWARE_INVALIDATION;
 use crate::sys;
 
 /// The devices that share one format of completion queue, for [`Direct`](crate::Direct). It is
@@ -63,9 +64,9 @@ impl Field {
         Self { offset: start - before, mask: u64::MAX >> (64 - 8 * len), shift: shift as u32 }
     }
 
-    /// One bit of a word of flags.
-    const fn flag(self, bit: u32) -> Self {
-        Self { mask: 1, shift: self.shift + bit.trailing_zeros(), ..self }
+    /// Only these bits of a word of flags.
+    const fn flag(self, bits: u32) -> Self {
+        Self { mask: bits as u64, ..self }
     }
 
     #[inline]
@@ -105,6 +106,6 @@ unsafe impl Layout for Rxe {
         service_level: Field::integer(44, 1),
         has_grh: Self::FLAGS.flag(sys::IBV_WC_GRH),
         has_immediate: Self::FLAGS.flag(sys::IBV_WC_WITH_IMM),
-        has_invalidated: Self::FLAGS.flag(sys::IBV_WC_WITH_INV),
+        has_invalidated: Self::FLAGS.flag(SOFTWARE_INVALIDATION),
     };
 }

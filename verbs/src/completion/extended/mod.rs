@@ -92,7 +92,7 @@ impl<F: Fields> Create for Extended<F> {
         let reader = Self {
             queue: Arc::clone(&queue),
             provider: provider.ok_or_else(|| unsupported::<F>(&info.name))?,
-            batch: Batch::default(),
+            batch: Batch::new(device),
             fields: [None; BATCH],
             // In rdma-core 44, when soft-RoCE's `next_poll` finds nothing it ends the poll itself.
             // The `end_poll` that must follow then skips an entry that is not there, and the whole

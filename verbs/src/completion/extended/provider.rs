@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_uint};
 use nix::libc::ENOENT;
 
 use super::Fields;
+use crate::completion::batch::SOFTWARE_INVALIDATION;
 use crate::sys;
 
 type Function<T> = unsafe extern "C" fn(*mut sys::ibv_cq_ex) -> T;
@@ -123,7 +124,7 @@ impl Provider {
             }
             entry.byte_len = (self.byte_len)(queue);
             entry.wc_flags = (self.flags)(queue);
-            if entry.wc_flags & (sys::IBV_WC_WITH_IMM | sys::IBV_WC_WITH_INV) != 0 {
+            if entry.wc_flags & (sys::IBV_WC_WITH_IMM | SOFTWARE_INVALIDATION) != 0 {
                 entry.__bindgen_anon_1.imm_data = (self.immediate)(queue);
             }
             // A datagram is always a send.
