@@ -43,7 +43,8 @@
 //! | call C directly | [`sys`], and `as_raw` on each resource |
 //!
 //! Every resource is `Send`. A queue pair and its completion queue may work on different threads,
-//! and this crate adds no allocation, lock or atomic read-modify-write to posting or polling.
+//! and this crate adds no allocation, lock or atomic read-modify-write to posting or polling,
+//! except after a failed shared receive.
 
 pub mod cm;
 mod completion;

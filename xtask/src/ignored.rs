@@ -6,16 +6,27 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::cargo::{self, Binary};
-use crate::lab::Lab;
+use crate::lab::{HostCount, Lab};
 
 /// The tests in a target of this name boot guests themselves, so they run on the host.
 const BOOTS_GUESTS: &str = "guests";
+/// Under a launcher, these targets deal the nodes of each test out among its processes.
+const SPAN_HOSTS: [&str; 5] = ["active", "rdma_link", "table", "tagged", "window"];
 
 /// Runs the ignored tests that need a device, in one visit to the nearest lab.
 pub(crate) fn run_on_device() -> Result<()> {
-    let binaries = find(|name| name != BOOTS_GUESTS)?;
-    let binaries = serde_json::to_string(&binaries)?;
-    Lab::nearest()?.run_task(&["ignored-on-device".as_ref(), binaries.as_ref()])
+    run_in(&Lab::nearest()?, &find(|name| name != BOOTS_GUESTS)?)
+}
+
+/// Runs the libraries' RDMA suites again, with their nodes on different hosts.
+pub(crate) fn run_across_guests() -> Result<()> {
+    let binaries = find(|name| SPAN_HOSTS.contains(&name))?;
+    ensure!(binaries.len() == SPAN_HOSTS.len(), "expected one target for each of {SPAN_HOSTS:?}");
+    run_in(&Lab::guests(HostCount::TWO)?, &binaries)
+}
+
+fn run_in(lab: &Lab, binaries: &[Binary]) -> Result<()> {
+    lab.run_task(&["ignored-on-device".as_ref(), serde_json::to_string(binaries)?.as_ref()])
 }
 
 /// Runs the ignored tests that boot guests.
@@ -26,6 +37,10 @@ pub(crate) fn run_with_guests() -> Result<()> {
 /// Runs the ignored tests of every binary here and now, also after one has failed.
 pub(crate) fn run_all(binaries: &[Binary]) -> Result<()> {
     let shell = Shell::new()?;
+    if env::var_os("FARSIDE_RANK").is_some() {
+        // The hosts of one job must take the tests in the same order.
+        shell.set_var("RUST_TEST_THREADS", "1");
+    }
     let mut failed = Vec::new();
     for binary in binaries {
         if let Err(error) = ignored_tests(&shell, binary)?.run() {

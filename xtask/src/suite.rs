@@ -24,7 +24,7 @@ struct Step {
     run: fn() -> Result<()>,
 }
 
-fn steps() -> [Step; 7] {
+fn steps() -> [Step; 8] {
     let step = |name, needs, run| Step { name, needs, run };
     let (device, guests) = (Lab::nearest_needs(), Lab::GUEST_NEEDS);
     [
@@ -41,6 +41,7 @@ fn steps() -> [Step; 7] {
             [guests, &[Purpose::Tests]].concat(),
             ignored::run_with_guests,
         ),
+        step("tests across two guests", guests.into(), ignored::run_across_guests),
         step("demo on shm", vec![], || demo::run(Medium::Shm)),
         step("demo on tcp", vec![], || demo::run(Medium::Tcp)),
         step("demo on rxe", device.into(), || demo::run(Medium::Rxe)),

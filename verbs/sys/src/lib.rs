@@ -33,6 +33,7 @@ mod loader;
 #[allow(missing_debug_implementations, missing_docs, non_camel_case_types, unreachable_pub)]
 #[allow(non_snake_case, clippy::undocumented_unsafe_blocks)]
 mod generated {
+    #[allow(dead_code, reason = "only their types are used, which Rust 1.88 does not count")]
     pub(crate) mod prototypes;
     pub(crate) mod types;
 }
