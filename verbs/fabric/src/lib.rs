@@ -50,7 +50,7 @@ pub use driver::{Attempt, Driver};
 pub use error::{Error, Result};
 pub use node::{Node, NodeBuilder};
 pub use peer::{Departure, NodeId, Peer, PeerLost};
-pub use rdma::{Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
+pub use rdma::{LinkPayload, Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
 pub use wait::{Deadline, Sleep};
 pub use window::{Window, WindowBuilder};
 

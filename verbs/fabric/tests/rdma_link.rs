@@ -1,5 +1,6 @@
 //! Links of one's own, polled by their waiters and by a thread.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::thread;
 use std::time::Duration;
@@ -162,5 +163,31 @@ fn a_sleeper_outlives_the_threads_that_start_and_stop_around_it() {
             link.send(&[node.id().0 as u8]).unwrap().wait(PATIENCE).unwrap();
             node.barrier(PATIENCE).unwrap();
         }
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_full_link_refuses_and_the_refused_memory_may_use_the_link_as_it_drops() {
+    struct Lease(Vec<u8>, Arc<RdmaLink>);
+    impl AsMut<[u8]> for Lease {
+        fn as_mut(&mut self) -> &mut [u8] {
+            &mut self.0
+        }
+    }
+    impl Drop for Lease {
+        fn drop(&mut self) {
+            assert_eq!(self.1.receive_room().unwrap(), 0);
+        }
+    }
+    run_job(2, Driver::Rdma, |node| {
+        let link =
+            Arc::new(RdmaLink::builder("l", node.peers()[0], 8).depth(1).create(&node).unwrap());
+        assert_eq!((link.receive_room().unwrap(), link.send_room().unwrap()), (1, 1));
+        let _posted = link.receive(buffer(&node, b"", 8)).unwrap();
+        let lease = node.protection_domain().unwrap().register(Lease(vec![0; 8], link.clone()));
+        let full = link.receive(lease.ok().unwrap()).unwrap_err().to_string();
+        assert!(full.contains("full") && Arc::strong_count(&link) == 1, "{full}");
+        node.barrier(PATIENCE).unwrap();
     });
 }

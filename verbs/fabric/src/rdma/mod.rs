@@ -14,7 +14,7 @@ mod staged;
 
 pub(crate) use adapter::Adapter;
 pub use channel::Channel;
-pub use link::{Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
+pub use link::{LinkPayload, Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
 pub(crate) use pane::open_pane;
 
 #[cold]

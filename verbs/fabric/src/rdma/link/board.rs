@@ -1,8 +1,9 @@
 //! Where a link's completions wait for their owners.
 
 use std::collections::HashMap;
+use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use farside_verbs::{Buffer, CompletionQueue, Failure, PostError, QueuePair, Token};
 
@@ -35,6 +36,14 @@ struct State {
     polling_threads: usize,
     /// What explains the requests that are flushed or abandoned after it.
     cause: Option<Cause>,
+    /// Buffers that nobody will take.
+    unclaimed: Vec<Buffer>,
+}
+
+/// Frees unclaimed buffers only after unlocking: that may run a `Drop` which uses the link.
+struct Locked<'a> {
+    state: MutexGuard<'a, State>,
+    unclaimed: Vec<Buffer>,
 }
 
 #[derive(Debug, Default)]
@@ -66,29 +75,45 @@ impl Board {
             last_token: Token(0),
             polling_threads: 0,
             cause: None,
+            unclaimed: Vec::new(),
         };
         Ok(Self { state: Mutex::new(state), channel, mesh, peer })
+    }
+
+    fn lock(&self) -> Locked<'_> {
+        Locked { state: lock(&self.state), unclaimed: Vec::new() }
+    }
+
+    /// How many more receives, and how many other requests, can be posted.
+    pub(super) fn room(&self) -> Result<(usize, usize)> {
+        let mut state = self.lock();
+        state.poll(self.peer)?;
+        Ok(state.queue_pair.as_ref().map_or((0, 0), |pair| (pair.receive_room(), pair.send_room())))
     }
 
     pub(super) fn post(
         &self,
         post: impl FnOnce(&mut QueuePair, Token) -> Result<(), PostError>,
     ) -> Result<Token> {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.lock();
         // Makes room, also for an owner that never waits.
         state.poll(self.peer)?;
         let (Some(queue_pair), None) = (&mut state.queue_pair, &state.cause) else {
             return Err(state.explain(Failure::Abandoned));
         };
         state.last_token.0 += 1;
-        post(queue_pair, state.last_token).map_err(farside_verbs::Error::from)?;
+        if let Err(refused) = post(queue_pair, state.last_token) {
+            let refusal = refused.refusal();
+            state.unclaimed.extend(refused.into_buffer());
+            return Err(farside_verbs::Error::from(refusal).into());
+        }
         state.requests.insert(state.last_token, Slot::default());
         Ok(state.last_token)
     }
 
     /// Takes a request's outcome if it has one. Polls for it, unless a thread is doing that.
     pub(super) fn take(&self, token: Token) -> Option<Result<Option<Buffer>>> {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.lock();
         if state.polling_threads == 0
             && let Err(error) = state.poll(self.peer)
         {
@@ -105,12 +130,13 @@ impl Board {
     }
 
     pub(super) fn forget(&self, token: Token) {
-        lock(&self.state).requests.remove(&token);
+        let slot = self.lock().requests.remove(&token);
+        drop(slot);
     }
 
     /// Passes completions to their owners. True if there were any.
     pub(super) fn poll(&self) -> Result<bool> {
-        lock(&self.state).poll(self.peer)
+        self.lock().poll(self.peer)
     }
 
     /// A signal that is raised when a peer is lost.
@@ -118,16 +144,20 @@ impl Board {
         self.mesh.subscribe(News::Departure)
     }
 
-    /// Has `signal` raised when the request completes. True if the caller must also poll.
-    pub(super) fn wake_for(&self, token: Token, signal: &Arc<Signal>) -> bool {
-        let mut state = lock(&self.state);
+    /// Has `signal` raised when the request completes. True if the caller must also poll, for
+    /// which the channel is then armed: under this lock, so as to take no event from a new thread.
+    pub(super) fn wake_for(&self, token: Token, signal: &Arc<Signal>) -> Result<bool> {
+        let mut state = self.lock();
         state.requests.entry(token).and_modify(|slot| slot.sleeper = Arc::downgrade(signal));
-        state.polling_threads == 0
+        if state.polling_threads == 0 {
+            state.completions.arm()?;
+        }
+        Ok(state.polling_threads == 0)
     }
 
     /// Has the channel turn readable at the next completion. A poll must follow.
     pub(super) fn arm(&self) -> Result<()> {
-        Ok(lock(&self.state).completions.arm()?)
+        Ok(self.lock().completions.arm()?)
     }
 
     pub(super) fn channel(&self) -> BorrowedFd<'_> {
@@ -135,21 +165,21 @@ impl Board {
     }
 
     pub(super) fn thread_started(&self) {
-        lock(&self.state).polling_threads += 1;
+        self.lock().polling_threads += 1;
     }
 
     /// Wakes those who relied on the thread, so that they poll for themselves.
     pub(super) fn thread_stopped(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.lock();
         state.polling_threads -= 1;
         state.requests.values().for_each(Slot::wake);
     }
 
     pub(super) fn close(&self) {
         // Outside the lock: this may be the last of the node, whose drop waits.
-        let presence = lock(&self.state).presence.take();
+        let presence = self.lock().presence.take();
         drop(presence);
-        let mut state = lock(&self.state);
+        let mut state = self.lock();
         state.queue_pair = None;
         // An owner that polls meets the same error.
         let _ = state.poll(self.peer);
@@ -174,14 +204,15 @@ impl State {
         let mut moved = false;
         while let Some(completion) = self.completions.poll()? {
             let (token, status) = (completion.token(), completion.status());
-            let buffer = completion.into_buffer();
+            let mut buffer = completion.into_buffer();
             if let (Err(failure), None) = (status, &self.cause) {
                 self.cause = Some(Cause::Failed(failure));
             }
             if let Some(slot) = self.requests.get_mut(&token) {
-                slot.outcome = Some(status.map(|()| buffer));
+                slot.outcome = Some(status.map(|()| buffer.take()));
                 slot.wake();
             }
+            self.unclaimed.extend(buffer);
             moved = true;
         }
         Ok(moved)
@@ -205,5 +236,26 @@ impl Slot {
         if let Some(signal) = self.sleeper.upgrade() {
             signal.raise();
         }
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        // Fields drop in order, so these go after the guard.
+        self.unclaimed = std::mem::take(&mut self.state.unclaimed);
     }
 }

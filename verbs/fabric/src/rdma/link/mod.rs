@@ -23,6 +23,9 @@ use crate::{Error, Node, Peer, Result};
 /// whoever polls it: a thread that waits on this link, or a [`PollingThread`]. That routing takes a
 /// lock, which [`Window`](crate::Window)s and `farside-verbs` itself do without.
 ///
+/// The buffer of a request that is refused or fails is freed, so check for
+/// [room](Self::send_room) before you post one that you need back.
+///
 /// ```no_run
 /// use farside_fabric::{Node, RdmaLink};
 /// use std::time::Duration;
@@ -43,6 +46,21 @@ pub struct RdmaLink {
     peer: Peer,
     exposed: ExposedRegion,
     remote: RemoteRegion,
+}
+
+/// What a link sends or writes: one [`Buffer`], or a slice short enough to go inline.
+pub trait LinkPayload<'a>: Into<Payload<'a>> + sealed::Sealed {}
+
+impl LinkPayload<'_> for Buffer {}
+impl<'a> LinkPayload<'a> for &'a [u8] {}
+impl<'a, const N: usize> LinkPayload<'a> for &'a [u8; N] {}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for super::Buffer {}
+    impl Sealed for &[u8] {}
+    impl<const N: usize> Sealed for &[u8; N] {}
 }
 
 impl RdmaLink {
@@ -66,8 +84,18 @@ impl RdmaLink {
         self.exposed.words()
     }
 
-    /// Writes a buffer, or a slice short enough to go inline, at `offset` of the peer's memory.
-    pub fn write<'a>(&self, offset: usize, payload: impl Into<Payload<'a>>) -> Result<Pending> {
+    /// How many more writes, reads and sends can be posted now.
+    pub fn send_room(&self) -> Result<usize> {
+        Ok(self.board.room()?.1)
+    }
+
+    /// How many more receives can be posted now.
+    pub fn receive_room(&self) -> Result<usize> {
+        Ok(self.board.room()?.0)
+    }
+
+    /// Writes `payload` at `offset` of the peer's memory.
+    pub fn write<'a>(&self, offset: usize, payload: impl LinkPayload<'a>) -> Result<Pending> {
         // The request itself is refused if the payload runs past the end.
         let to = self.part(offset, self.remote.len().saturating_sub(offset))?;
         self.post(Request::write(payload, to))
@@ -78,8 +106,8 @@ impl RdmaLink {
         self.post(Request::read(buffer, self.part(offset, len)?))
     }
 
-    /// Sends a buffer or a short slice. It completes once the peer has posted a receive for it.
-    pub fn send<'a>(&self, payload: impl Into<Payload<'a>>) -> Result<Pending> {
+    /// Sends `payload`. It completes once the peer has posted a receive for it.
+    pub fn send<'a>(&self, payload: impl LinkPayload<'a>) -> Result<Pending> {
         self.post(Request::send(payload))
     }
 

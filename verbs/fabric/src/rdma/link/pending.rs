@@ -61,9 +61,8 @@ impl Waiter<'_> {
         };
         poller.unwatch(board.channel());
         poller.clear();
-        if board.wake_for(*token, signal) {
+        if board.wake_for(*token, signal)? {
             // Another waiter may take the channel's event, but then it polls, and raises `signal`.
-            board.arm()?;
             poller.watch(board.channel(), Interest::Read)?;
         }
         Ok(())
