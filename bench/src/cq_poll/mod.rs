@@ -12,7 +12,7 @@ use farside_verbs::{
 };
 
 use c_loop::CLoop;
-use readers::{Tokens, drain, time};
+use readers::{Tokens, drain, poll_each, time};
 use report::{Report, Samples};
 
 /// The one optional field that soft-RoCE has, four times over: four more calls, and no more work.
@@ -33,6 +33,9 @@ pub(crate) fn run(samples: u32, json: bool) -> Result<()> {
             })
         }),
         Contender::reader::<Direct<Rxe>>("direct", domain)?,
+        Contender::new("direct_by_poll", probe::<Direct<Rxe>>(&device)?, |()| {
+            time::<Direct<Rxe>>(domain, Tokens::Posted, poll_each)
+        }),
     ];
 
     // Each round times them all, from a different start. The first only warms the code up.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use farside_verbs::{
-    Completion, CompletionQueue, ProtectionDomain, Reader, RemoteAccess, Request, Token,
+    Completion, CompletionQueue, Failure, ProtectionDomain, Reader, RemoteAccess, Request, Token,
 };
 
 /// Completions in one drain: enough that reading the clock is lost in it.
@@ -25,20 +25,42 @@ pub(super) struct Tally {
     tokens: u64,
 }
 
-/// What a program does with each completion. `more` reads any optional fields.
+impl Tally {
+    /// What a program does with each completion.
+    #[inline(always)]
+    fn add<R: Reader>(&mut self, completion: &Completion<'_, R>) -> Result<(), Failure> {
+        completion.status()?;
+        self.count += 1;
+        self.bytes += completion.byte_len() as u64;
+        self.tokens += completion.token().0;
+        self.immediates += u64::from(completion.immediate().unwrap_or(0));
+        Ok(())
+    }
+}
+
+/// `more` reads any optional fields.
 #[inline(never)]
 pub(super) fn drain<R: Reader>(
     queue: &mut CompletionQueue<R>,
     more: impl Fn(&Completion<'_, R>),
 ) -> Result<Tally> {
     let mut tally = Tally::default();
+    queue.drain(
+        #[inline(always)]
+        |completion| {
+            more(&completion);
+            anyhow::Ok(tally.add(&completion)?)
+        },
+    )?;
+    Ok(tally)
+}
+
+/// The same, one call for each completion.
+#[inline(never)]
+pub(super) fn poll_each<R: Reader>(queue: &mut CompletionQueue<R>) -> Result<Tally> {
+    let mut tally = Tally::default();
     while let Some(completion) = queue.poll()? {
-        completion.status()?;
-        tally.count += 1;
-        tally.bytes += completion.byte_len() as u64;
-        tally.tokens += completion.token().0;
-        tally.immediates += u64::from(completion.immediate().unwrap_or(0));
-        more(&completion);
+        tally.add(&completion)?;
     }
     Ok(tally)
 }

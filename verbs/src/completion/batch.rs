@@ -59,7 +59,7 @@ pub unsafe trait Copying {
 
 // SAFETY: each entry that `refill` counts is yielded once, before it is called again.
 unsafe impl<R: Copying> Cursor for R {
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> Result<Option<Entry>> {
         let batch = self.batch_mut();
         batch.position += 1;

@@ -22,11 +22,10 @@ struct Counter(AtomicU32);
 // SAFETY: each slot has one owner at a time, and the counters hand it over.
 unsafe impl<T: Send> Sync for Ledger<T> {}
 
-impl<T> Ledger<T> {
-    #[inline]
-    fn slot(&self, sequence: u32) -> *mut Option<T> {
-        self.slots[sequence as usize & (self.slots.len() - 1)].get()
-    }
+#[inline(always)]
+fn slot<T>(slots: &[UnsafeCell<Option<T>>], sequence: u32) -> *mut Option<T> {
+    // SAFETY: a ledger has a power of two of slots, so at least one, and the mask keeps within them.
+    unsafe { slots.get_unchecked(sequence as usize & (slots.len() - 1)) }.get()
 }
 
 /// Makes a ledger for `depth` requests. Those left in it are dropped after both ends are.
@@ -74,7 +73,7 @@ impl<T> Producer<T> {
         }
         let sequence = self.next;
         // SAFETY: there is room, so the slot is the producer's, and holds nothing to drop.
-        unsafe { self.ledger.slot(sequence).write(Some(request)) };
+        unsafe { slot(&self.ledger.slots, sequence).write(Some(request)) };
         self.next = sequence.wrapping_add(1);
         // Release pairs with the acquire in `Consumer::len`: a counted request is whole.
         self.ledger.appended.0.store(self.next, Ordering::Release);
@@ -90,7 +89,7 @@ impl<T> Producer<T> {
         self.next = self.next.wrapping_sub(1);
         self.ledger.appended.0.store(self.next, Ordering::Release);
         // SAFETY: the caller keeps the consumer out of the slot.
-        unsafe { (*self.ledger.slot(self.next)).take() }
+        unsafe { (*slot(&self.ledger.slots, self.next)).take() }
     }
 }
 
@@ -112,16 +111,59 @@ impl<T> Consumer<T> {
         Some(sequence.wrapping_sub(self.next)).filter(|&position| position < self.len())
     }
 
+    /// Starts to release the requests that are here now.
+    #[inline(always)]
+    pub(super) fn run(&mut self) -> Run<'_, T> {
+        let (next, end) = (self.next, self.next.wrapping_add(self.len()));
+        let Ledger { slots, removed, .. } = &*self.ledger;
+        Run { slots, removed: &removed.0, next, end, consumer_next: &mut self.next }
+    }
+
     /// Takes the oldest request.
     #[inline]
     pub(super) fn remove(&mut self) -> Option<T> {
         self.position(self.next)?;
         // SAFETY: the slot is counted as appended, so it is the consumer's.
-        let request = unsafe { (*self.ledger.slot(self.next)).take() };
+        let request = unsafe { (*slot(&self.ledger.slots, self.next)).take() };
         self.next = self.next.wrapping_add(1);
         // Release pairs with the acquire in `Producer::len`.
         self.ledger.removed.0.store(self.next, Ordering::Release);
         request
+    }
+}
+
+/// The consumer's state, copied to where a loop can keep it in registers.
+pub(super) struct Run<'a, T> {
+    slots: &'a [UnsafeCell<Option<T>>],
+    removed: &'a AtomicU32,
+    next: u32,
+    end: u32,
+    consumer_next: &'a mut u32,
+}
+
+impl<T> Run<'_, T> {
+    /// The oldest request, if it is `sequence`.
+    #[inline(always)]
+    pub(super) fn oldest(&mut self, sequence: u32) -> Option<&mut T> {
+        // SAFETY: the slot is counted as appended, so it is the consumer's, and holds a request.
+        (sequence == self.next && sequence != self.end)
+            .then(|| unsafe { (*slot(self.slots, sequence)).as_mut().unwrap_unchecked() })
+    }
+
+    /// Frees the oldest request's slot. It may never be dropped, so take first all that it owns.
+    #[inline(always)]
+    pub(super) fn release(&mut self) {
+        assert!(self.next != self.end);
+        self.next = self.next.wrapping_add(1);
+        // Release pairs with the acquire in `Producer::len`.
+        self.removed.store(self.next, Ordering::Release);
+    }
+}
+
+impl<T> Drop for Run<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.consumer_next = self.next;
     }
 }
 

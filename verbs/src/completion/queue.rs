@@ -61,11 +61,42 @@ impl<R: Reader> CompletionQueue<R> {
     /// The next completion, if one is ready.
     ///
     /// A request that failed is a completion like any other. An error means that the queue did.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion<'_, R>>> {
         let finished = self.router.next(&mut self.reader)?;
-        Ok(finished.map(|finished| Completion::new(finished, &self.reader)))
+        Ok(finished.map(|finished| Completion::new(finished, &self.reader, self.router.sender())))
+    }
+
+    /// Gives `each` every completion, until the queue is empty or `each` fails.
+    ///
+    /// This is cheaper than a loop of [`poll`](Self::poll), whose completions it gives in the same
+    /// order. After an error or a panic, the later ones are still in the queue.
+    ///
+    /// ```
+    /// # use farside_verbs::*;
+    /// # fn f(mut completions: CompletionQueue, mut free: Vec<Buffer>) -> Result<()> {
+    /// completions.drain(|completion| {
+    ///     completion.status()?;
+    ///     free.extend(completion.into_buffer());
+    ///     Ok(())
+    /// })
+    /// # }
+    /// ```
+    #[inline]
+    pub fn drain<E: From<Error>>(
+        &mut self,
+        mut each: impl FnMut(Completion<'_, R>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        loop {
+            self.router.drain_in_turn(
+                &mut self.reader,
+                #[inline(always)]
+                |finished, reader| each(Completion::new(finished, reader, &None)),
+            )?;
+            let Some(completion) = self.poll()? else { return Ok(()) };
+            each(completion)?;
+        }
     }
 
     /// The C completion queue, which stays owned by this value.
@@ -97,7 +128,7 @@ impl<R: Waitable> CompletionQueue<R> {
         let mut is_armed = false;
         loop {
             if let Some(finished) = self.router.next(&mut self.reader)? {
-                return Ok(Completion::new(finished, &self.reader));
+                return Ok(Completion::new(finished, &self.reader, self.router.sender()));
             }
             let now = Instant::now();
             match now - *start.get_or_insert(now) {

@@ -3,6 +3,7 @@
 //! Each work queue that reports to a completion queue has a route. A request's `wr_id` is the index
 //! of its route and its place there, so matching takes no search.
 
+mod finished;
 mod headers;
 mod slab;
 mod work_queue;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fmt, io, iter};
 
+pub(super) use finished::Finished;
 pub(super) use headers::HEADER_LEN;
 use headers::Headers;
 pub(crate) use work_queue::WorkQueue;
@@ -18,7 +20,9 @@ use work_queue::{Producer, State};
 
 use super::reader::{Cursor, Entry};
 use super::{QueueHandle, ledger};
-use crate::{Cargo, DatagramAddress, Error, Failure, Operation, QueuePairNumber, Result, Token};
+use crate::{
+    Cargo, DatagramAddress, Error, Failure, Operation, QueuePairNumber, Result, Token, sys,
+};
 
 /// What we remember of a request while the device has it.
 pub(crate) struct Posted {
@@ -30,13 +34,12 @@ pub(crate) struct Posted {
     pub(crate) cargo: Cargo,
 }
 
-/// A request that the device is done with.
-pub(super) struct Finished {
-    pub(super) request: Posted,
-    pub(super) status: Result<(), Failure>,
-    pub(super) queue_pair: QueuePairNumber,
-    /// Set if a datagram arrived.
-    pub(super) sender: Option<DatagramAddress>,
+/// What the slow path returns. It is not a `Finished`, so that the fast path's need no address.
+struct Outcome {
+    request: Posted,
+    status: Result<(), Failure>,
+    queue_pair: QueuePairNumber,
+    is_datagram: bool,
 }
 
 /// The polling ends of all routes into one completion queue, and the account of its capacity.
@@ -49,6 +52,8 @@ pub(crate) struct Router {
     free: usize,
     /// An entry whose request waits behind older, unsignaled ones.
     pending: Option<Entry>,
+    /// Who sent the datagram that arrived last.
+    sender: Option<DatagramAddress>,
     closures: Arc<AtomicUsize>,
     closures_seen: usize,
     /// No route before this one has abandoned requests.
@@ -76,6 +81,33 @@ enum Consumer {
     },
 }
 
+impl Route {
+    /// For a connected queue pair's own queue.
+    #[inline(always)]
+    fn run(&mut self) -> Option<(ledger::Run<'_, Posted>, QueuePairNumber)> {
+        match self {
+            Self { requests: Consumer::Ordered { ledger, queue_pair }, headers: None, .. } => {
+                Some((ledger.run(), *queue_pair))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The request of `entry`, in the usual case: it is the oldest, has succeeded, and is awaited.
+#[inline(always)]
+fn in_turn<'a>(run: &'a mut ledger::Run<'_, Posted>, entry: Entry) -> Option<&'a mut Posted> {
+    let request = run.oldest(entry.id as u32)?;
+    (entry.status == sys::IBV_WC_SUCCESS && request.is_awaited).then_some(request)
+}
+
+impl Entry {
+    #[inline(always)]
+    fn route(self) -> usize {
+        (self.id >> 32) as usize
+    }
+}
+
 impl Consumer {
     fn is_empty(&self) -> bool {
         match self {
@@ -85,15 +117,14 @@ impl Consumer {
     }
 
     /// Takes any request that is left.
-    fn abandon(&mut self) -> Option<Finished> {
-        let (request, queue_pair) = match self {
+    fn abandon(&mut self) -> Option<(Posted, QueuePairNumber)> {
+        Some(match self {
             Self::Ordered { ledger, queue_pair } => (ledger.remove()?, *queue_pair),
             Self::Shared { slab, swept } => {
                 *swept = slab.first_filled(*swept)?;
                 (slab.take(*swept)?, QueuePairNumber(0))
             }
-        };
-        Some(Finished { request, status: Err(Failure::Abandoned), queue_pair, sender: None })
+        })
     }
 }
 
@@ -105,6 +136,7 @@ impl Router {
             vacant: Vec::new(),
             free: capacity,
             pending: None,
+            sender: None,
             closures: Arc::default(),
             closures_seen: 0,
             sweep: 0,
@@ -183,8 +215,81 @@ impl Router {
     }
 
     /// The next request that the caller must hear of. A receive leaves `cursor` on its entry.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self, cursor: &mut impl Cursor) -> Result<Option<Finished>> {
+        if self.pending.is_none() {
+            match cursor.advance()? {
+                Some(entry) => match self.finish_in_turn(entry) {
+                    None => self.pending = Some(entry),
+                    finished => return Ok(finished),
+                },
+                None if self.is_settled() => return Ok(None),
+                None => {}
+            }
+        }
+        let Some(mut outcome) = self.next_of_any_kind(cursor)? else { return Ok(None) };
+        let mut finished = Finished::new(&mut outcome.request, outcome.status, outcome.queue_pair);
+        finished.is_datagram = outcome.is_datagram;
+        Ok(Some(finished))
+    }
+
+    #[inline(always)]
+    fn finish_in_turn(&mut self, entry: Entry) -> Option<Finished> {
+        let (mut run, queue_pair) = self.routes.get_mut(entry.route())?.run()?;
+        let finished = Finished::new(in_turn(&mut run, entry)?, Ok(()), queue_pair);
+        run.release();
+        Some(finished)
+    }
+
+    /// Gives `each` the requests that finish in the usual way, up to the first that does not.
+    ///
+    /// Entries come in runs from one work queue, which is looked up once for the run.
+    #[inline(always)]
+    pub(super) fn drain_in_turn<C: Cursor, E: From<Error>>(
+        &mut self,
+        cursor: &mut C,
+        mut each: impl FnMut(Finished, &C) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if self.pending.is_some() {
+            return Ok(());
+        }
+        let Some(mut entry) = cursor.advance()? else { return Ok(()) };
+        'runs: while let route = entry.route()
+            && let Some((mut run, queue_pair)) = self.routes.get_mut(route).and_then(Route::run)
+        {
+            while entry.route() == route {
+                let Some(request) = in_turn(&mut run, entry) else { break 'runs };
+                // Two copies of `each`, so that the first is compiled with no cargo to move.
+                if let Cargo::Nothing = request.cargo {
+                    let finished = Finished::bare(request, Ok(()), queue_pair);
+                    run.release();
+                    each(finished, cursor)?;
+                } else {
+                    let finished = Finished::new(request, Ok(()), queue_pair);
+                    run.release();
+                    each(finished, cursor)?;
+                }
+                let Some(next) = cursor.advance()? else { return Ok(()) };
+                entry = next;
+            }
+        }
+        self.pending = Some(entry);
+        Ok(())
+    }
+
+    /// Whether no dropped queue pair has requests to give back.
+    #[inline(always)]
+    fn is_settled(&self) -> bool {
+        self.sweep >= self.routes.len()
+            && self.closures.load(Ordering::Relaxed) == self.closures_seen
+    }
+
+    pub(super) fn sender(&self) -> &Option<DatagramAddress> {
+        &self.sender
+    }
+
+    #[inline(never)]
+    fn next_of_any_kind(&mut self, cursor: &mut impl Cursor) -> Result<Option<Outcome>> {
         loop {
             let entry = match self.pending.take() {
                 None => cursor.advance()?,
@@ -206,8 +311,8 @@ impl Router {
     }
 
     #[inline]
-    fn finish(&mut self, entry: Entry, cursor: &impl Cursor) -> Result<Finished> {
-        let route = self.routes.get_mut((entry.id >> 32) as usize).ok_or_else(unknown_entry)?;
+    fn finish(&mut self, entry: Entry, cursor: &impl Cursor) -> Result<Outcome> {
+        let route = self.routes.get_mut(entry.route()).ok_or_else(unknown_entry)?;
         let mut status = Failure::check(entry.status);
         let sender = route.headers.as_ref().filter(|_| status.is_ok()).map(|headers| {
             // SAFETY: the entry says that the receive has completed, and it is removed only below.
@@ -231,7 +336,9 @@ impl Router {
                 (slab.take(entry.id as u32), queue_pair)
             }
         };
-        Ok(Finished { request: request.ok_or_else(unknown_entry)?, status, queue_pair, sender })
+        let (request, is_datagram) = (request.ok_or_else(unknown_entry)?, sender.is_some());
+        self.sender = sender;
+        Ok(Outcome { request, status, queue_pair, is_datagram })
     }
 
     #[inline]
@@ -248,12 +355,13 @@ impl Router {
     }
 
     #[cold]
-    fn next_abandoned(&mut self) -> Option<Finished> {
+    fn next_abandoned(&mut self) -> Option<Outcome> {
         while let Some(route) = self.routes.get_mut(self.sweep) {
             if route.is_abandoned {
                 let mut left = iter::from_fn(|| route.requests.abandon());
-                if let Some(finished) = left.find(|finished| finished.request.is_awaited) {
-                    return Some(finished);
+                if let Some((request, queue_pair)) = left.find(|(request, _)| request.is_awaited) {
+                    let status = Err(Failure::Abandoned);
+                    return Some(Outcome { request, status, queue_pair, is_datagram: false });
                 }
                 route.headers = None;
             }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::router::{Finished, HEADER_LEN, Posted};
+use super::router::{Finished, HEADER_LEN};
 use crate::{
     Buffer, Cargo, Classic, DatagramAddress, Failure, MemoryKind, MemoryWindow, QueuePairNumber,
     Reader, RemoteKey,
@@ -46,59 +46,64 @@ pub enum Operation {
 pub struct Completion<'a, R = Classic> {
     finished: Finished,
     pub(super) reader: &'a R,
+    sender: &'a Option<DatagramAddress>,
 }
 
 impl<'a, R: Reader> Completion<'a, R> {
-    #[inline]
-    pub(super) fn new(finished: Finished, reader: &'a R) -> Self {
-        Self { finished, reader }
+    #[inline(always)]
+    pub(super) fn new(
+        finished: Finished,
+        reader: &'a R,
+        sender: &'a Option<DatagramAddress>,
+    ) -> Self {
+        Self { finished, reader, sender }
     }
 
     /// Whether the request succeeded.
-    #[inline]
+    #[inline(always)]
     pub fn status(&self) -> Result<(), Failure> {
         self.finished.status
     }
 
     /// The token that the request was posted with.
-    #[inline]
+    #[inline(always)]
     pub fn token(&self) -> Token {
-        self.finished.request.token
+        self.finished.token
     }
 
     /// The queue pair that the request was posted to.
     ///
     /// For a shared receive it is the one that the message came to, or number 0 if the receive was
     /// [`Abandoned`](Failure::Abandoned).
-    #[inline]
+    #[inline(always)]
     pub fn queue_pair(&self) -> QueuePairNumber {
         self.finished.queue_pair
     }
 
     /// What the request did.
-    #[inline]
+    #[inline(always)]
     pub fn operation(&self) -> Operation {
         if self.has_arrived() && self.reader.is_from_write() {
             return Operation::WriteNotice;
         }
-        self.finished.request.operation
+        self.finished.operation
     }
 
     /// The bytes that were moved, or zero after a failure.
-    #[inline]
+    #[inline(always)]
     pub fn byte_len(&self) -> usize {
         match self.status() {
-            Ok(()) if self.finished.sender.is_some() => {
+            Ok(()) if self.finished.is_datagram => {
                 self.reader.byte_len().saturating_sub(HEADER_LEN) as usize
             }
             Ok(()) if self.has_arrived() => self.reader.byte_len() as usize,
-            Ok(()) => self.finished.request.len as usize,
+            Ok(()) => self.finished.len as usize,
             Err(_) => 0,
         }
     }
 
     /// The immediate that the peer sent along, if this is a receive and it did.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "imm_data")]
     pub fn immediate(&self) -> Option<u32> {
         self.has_arrived().then(|| self.reader.immediate()).flatten()
@@ -106,8 +111,8 @@ impl<'a, R: Reader> Completion<'a, R> {
 
     /// The key of the window that the peer invalidated, if this is a receive and it did.
     ///
-    /// Tell the window with [`MemoryWindow::mark_invalidated`]. Soft-RoCE does not report it.
-    #[inline]
+    /// Tell the window with [`MemoryWindow::mark_invalidated`].
+    #[inline(always)]
     #[doc(alias = "invalidated_rkey")]
     pub fn invalidated_key(&self) -> Option<RemoteKey> {
         self.has_arrived().then(|| self.reader.invalidated_key()).flatten().map(RemoteKey)
@@ -115,18 +120,18 @@ impl<'a, R: Reader> Completion<'a, R> {
 
     /// Who sent the datagram, if one arrived. To answer, make an
     /// [`address_handle`](crate::QueuePair::address_handle) for it.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "src_qp", alias = "ibv_grh", alias = "ibv_create_ah_from_wc")]
     pub fn sender(&self) -> Option<DatagramAddress> {
-        self.finished.sender
+        self.sender.filter(|_| self.finished.is_datagram)
     }
 
     /// What the peer's word held before, if this is an atomic operation that succeeded.
     ///
     /// If its buffer is [opaque](MemoryKind::Opaque), the value is there and nowhere else.
-    #[inline]
+    #[inline(always)]
     pub fn previous(&self) -> Option<u64> {
-        let Posted { operation, cargo, .. } = &self.finished.request;
+        let (operation, cargo) = (self.finished.operation, self.finished.cargo());
         let is_atomic = matches!(operation, Operation::FetchAdd | Operation::CompareSwap);
         let buffer = cargo.buffers().first().filter(|_| is_atomic && self.status().is_ok())?;
         let bytes = (buffer.kind() == MemoryKind::Host).then(|| buffer.first_chunk())??;
@@ -137,7 +142,7 @@ impl<'a, R: Reader> Completion<'a, R> {
     ///
     /// After a receive, a read or an atomic operation, it holds what arrived, which is nothing if
     /// the request failed. After a send or a write, it is unchanged.
-    #[inline]
+    #[inline(always)]
     pub fn into_buffer(self) -> Option<Buffer> {
         self.into_cargo().into_buffer()
     }
@@ -145,7 +150,7 @@ impl<'a, R: Reader> Completion<'a, R> {
     /// Gives back the list, if the request was posted with one.
     ///
     /// What arrived fills each buffer to its capacity before the next gets any.
-    #[inline]
+    #[inline(always)]
     pub fn into_list(self) -> Option<Vec<Buffer>> {
         self.into_cargo().into_list()
     }
@@ -153,17 +158,18 @@ impl<'a, R: Reader> Completion<'a, R> {
     /// Gives back the window, if the request was to bind or invalidate one.
     pub fn into_window(self) -> Option<MemoryWindow> {
         let (operation, status) = (self.operation(), self.status());
-        let mut window = self.finished.request.cargo.into_window()?;
-        if status.is_ok() {
+        let mut window = self.finished.into_cargo().into_window()?;
+        // A flushed bind may have run, so the window must go on holding its region.
+        if status.is_ok() || (operation, status) == (Operation::Bind, Err(Failure::Flushed)) {
             window.set_bound(operation == Operation::Bind);
         }
         Some(window)
     }
 
-    #[inline]
+    #[inline(always)]
     fn into_cargo(self) -> Cargo {
         let (operation, len) = (self.operation(), self.byte_len());
-        let mut cargo = self.finished.request.cargo;
+        let mut cargo = self.finished.into_cargo();
         match operation {
             Operation::Receive | Operation::Read | Operation::FetchAdd | Operation::CompareSwap => {
                 cargo.set_len(len);
@@ -175,9 +181,9 @@ impl<'a, R: Reader> Completion<'a, R> {
     }
 
     /// Only then do the reader's fields describe this request.
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_arrived(&self) -> bool {
-        self.finished.request.operation == Operation::Receive && self.finished.status.is_ok()
+        self.finished.operation == Operation::Receive && self.finished.status.is_ok()
     }
 }
 

@@ -113,8 +113,9 @@ pub(super) fn post_all<R, Q: Queue<R>>(
     let staging = batch.extend(requests);
     let (refusal, cargo) = match (staging, batch.ring()) {
         (Ok(()), Ok(())) => return Ok(()),
-        (Ok(()), Err(refusal)) => (refusal, Cargo::Nothing),
-        (Err(error), rung) => (rung.err().unwrap_or(error.refusal), error.cargo),
+        // Any cargo from staging belongs to a later request than the one that the device refused.
+        (_, Err(refusal)) => (refusal, Cargo::Nothing),
+        (Err(error), Ok(())) => (error.refusal, error.cargo),
     };
     Err(PostError { refusal, cargo, posted: batch.posted })
 }

@@ -26,6 +26,9 @@ impl<T> QueuePair<T, Connected> {
     /// error gives back what it owned, and those after it stay in the iterator: lend that by `&mut`
     /// to keep them. [`send_room`](Self::send_room) says beforehand how many fit.
     ///
+    /// [`Refusal::Device`] is different, since it comes only at the doorbell: up to 63 later requests
+    /// have left the iterator by then, and the error gives nothing back.
+    ///
     /// ```
     /// # use farside_verbs::*;
     /// # fn f(queue_pair: &mut QueuePair, rows: Buffer, table: RemoteRegion, flag: RemoteRegion) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What every reader promises.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 use std::{mem, thread};
@@ -22,6 +23,7 @@ crate::on_readers!(
         a_send_that_invalidates_a_key_names_it,
         completions_keep_their_order_through_many_turns_of_the_ring,
         a_queue_can_fill_up_behind_a_completion_that_is_still_lent,
+        draining_gives_every_completion_once_even_when_it_is_cut_short,
         unsignaled_requests_give_their_buffers_back,
         a_failure_is_reported_and_the_rest_are_flushed,
         a_lent_or_forgotten_completion_blocks_nothing,
@@ -239,4 +241,49 @@ fn a_capacity_is_granted_up_to_the_limit_that_its_refusal_names<R: Reader>() {
         let refused = device.completion_queue_with::<R>(capacity);
         assert!(matches!(refused, Err(Error::OutOfRange { .. })));
     }
+}
+
+/// Mixes two routes, requests with and without buffers, silent ones, and abandoned ones.
+fn draining_gives_every_completion_once_even_when_it_is_cut_short<R: Reader>() {
+    let Rig { domain, mut completions, mut queue_pair, region } = Rig::<R>::new(32, 32);
+    for token in 0..24 {
+        let buffer = domain.buffer(8).unwrap();
+        queue_pair.receive(buffer, Token(100 + token)).unwrap();
+        match token % 3 {
+            _ if token >= 18 => Ok(()),
+            0 => queue_pair.post(Request::send(&[token as u8]).unsignaled()),
+            1 => queue_pair.post(Request::send(&[token as u8]).token(Token(token))),
+            _ => (queue_pair.post(Request::write(b"x", region.remote()).unsignaled()))
+                .and_then(|()| queue_pair.post(Request::send(&[token as u8]).token(Token(token)))),
+        }
+        .unwrap();
+    }
+
+    let (mut sends, mut receives, deadline) = (Vec::new(), Vec::new(), rig::deadline());
+    let mut queue_pair = Some(queue_pair);
+    while receives.len() < 24 {
+        assert!(Instant::now() < deadline, "{sends:?} {receives:?}");
+        queue_pair.take_if(|_| (sends.len(), receives.len()) == (12, 18));
+        let _cut_short = catch_unwind(AssertUnwindSafe(|| {
+            completions.drain(|completion| {
+                let (Token(token), status) = (completion.token(), completion.status());
+                match completion.into_buffer() {
+                    None => sends.push(token),
+                    Some(buffer) => receives.push((token, status, buffer.first().copied())),
+                }
+                match token % 7 {
+                    2 => Err(Error::TimedOut),
+                    5 => resume_unwind(Box::new(())),
+                    _ => Ok(()),
+                }
+            })
+        }));
+    }
+    assert_eq!(sends, (0..18).filter(|token| token % 3 != 0).collect::<Vec<_>>());
+    let expected = (0..24).map(|n| match n {
+        ..18 => (100 + n, Ok(()), Some(n as u8)),
+        _ => (100 + n, Err(Failure::Abandoned), None),
+    });
+    assert_eq!(receives, expected.collect::<Vec<_>>());
+    assert!(completions.poll().unwrap().is_none());
 }
