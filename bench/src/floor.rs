@@ -15,7 +15,7 @@ use crate::pair::{Pair, Role};
 /// Two lines, because processors fetch lines in pairs.
 const BLOCK_BYTES: usize = 128;
 /// A line's latency depends on its address, so each run takes the next two of these.
-const BLOCKS: usize = 64;
+const BLOCKS: usize = 126;
 
 pub(crate) struct Floor {
     mapping: MmapRaw,

@@ -63,6 +63,8 @@ fn calibrate(pair: &mut Pair, workload: &mut dyn Workload, goal: Duration) -> Re
 /// The mean time of a round, in nanoseconds.
 fn time(pair: &mut Pair, workload: &mut dyn Workload, rounds: u64) -> Result<f64> {
     pair.swap(0)?;
+    // So that the clock starts with both processes awake, and in the loop.
+    workload.run(1)?;
     let start = Instant::now();
     workload.run(rounds)?;
     Ok(start.elapsed().as_nanos() as f64 / rounds as f64)

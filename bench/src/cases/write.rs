@@ -40,26 +40,19 @@ impl Write {
 
     #[inline]
     fn write(&mut self, round: u64) -> Result<()> {
-        self.queue_pair.post(Request::write(&round.to_ne_bytes(), self.theirs).unsignaled())?;
-        // While the word travels.
-        self.make_room()
-    }
-
-    fn make_room(&mut self) -> Result<()> {
+        self.queue_pair.post(Request::write(&round.to_ne_bytes(), self.theirs))?;
+        // This ends: a write to a peer that has gone fails once its retries are spent.
         loop {
-            match self.completions.poll()? {
-                Some(completion) => completion.status()?,
-                None if self.queue_pair.send_room() > 0 => return Ok(()),
-                None => {}
+            if let Some(completion) = self.completions.poll()? {
+                return Ok(completion.status()?);
             }
         }
     }
 
     #[inline]
-    fn see(&mut self, round: u64) -> Result<()> {
+    fn see(&self, round: u64) -> Result<()> {
         while (0..1 << 24).all(|_| self.ours.words()[0].load(Acquire) == round - 1) {
             self.node.peer(self.other)?;
-            self.make_room()?;
         }
         ensure!(self.ours.words()[0].load(Acquire) == round, "round {round} is damaged");
         Ok(())
