@@ -4,6 +4,7 @@
 //! plain loads and stores. A request is known by its sequence number, which wraps.
 
 use std::cell::UnsafeCell;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -144,19 +145,39 @@ pub(super) struct Run<'a, T> {
 impl<T> Run<'_, T> {
     /// The oldest request, if it is `sequence`.
     #[inline(always)]
-    pub(super) fn oldest(&mut self, sequence: u32) -> Option<&mut T> {
+    pub(super) fn oldest(&mut self, sequence: u32) -> Option<Oldest<'_, T>> {
+        if sequence != self.next || sequence == self.end {
+            return None;
+        }
         // SAFETY: the slot is counted as appended, so it is the consumer's, and holds a request.
-        (sequence == self.next && sequence != self.end)
-            .then(|| unsafe { (*slot(self.slots, sequence)).as_mut().unwrap_unchecked() })
+        let request = unsafe { (*slot(self.slots, sequence)).as_mut().unwrap_unchecked() };
+        Some(Oldest { request: request.into(), removed: self.removed, next: &mut self.next })
+    }
+}
+
+pub(super) struct Oldest<'a, T> {
+    /// Not a reference, which would have to stay valid after `release` has handed the slot back.
+    request: NonNull<T>,
+    removed: &'a AtomicU32,
+    next: &'a mut u32,
+}
+
+impl<T> Oldest<'_, T> {
+    #[inline(always)]
+    pub(super) fn get(&self) -> &T {
+        // SAFETY: the slot is the consumer's until `release`, and the `Run` is borrowed.
+        unsafe { self.request.as_ref() }
     }
 
-    /// Frees the oldest request's slot. It may never be dropped, so take first all that it owns.
+    /// Frees the slot. The request may never be dropped, so `empty` should take all that it owns.
     #[inline(always)]
-    pub(super) fn release(&mut self) {
-        assert!(self.next != self.end);
-        self.next = self.next.wrapping_add(1);
+    pub(super) fn release<U>(mut self, empty: impl FnOnce(&mut T) -> U) -> U {
+        // SAFETY: as in `get`.
+        let emptied = empty(unsafe { self.request.as_mut() });
+        *self.next = self.next.wrapping_add(1);
         // Release pairs with the acquire in `Producer::len`.
-        self.removed.store(self.next, Ordering::Release);
+        self.removed.store(*self.next, Ordering::Release);
+        emptied
     }
 }
 

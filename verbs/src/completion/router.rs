@@ -18,6 +18,7 @@ use headers::Headers;
 pub(crate) use work_queue::WorkQueue;
 use work_queue::{Producer, State};
 
+use super::ledger::{Oldest, Run};
 use super::reader::{Cursor, Entry};
 use super::{QueueHandle, ledger};
 use crate::{
@@ -84,7 +85,7 @@ enum Consumer {
 impl Route {
     /// For a connected queue pair's own queue.
     #[inline(always)]
-    fn run(&mut self) -> Option<(ledger::Run<'_, Posted>, QueuePairNumber)> {
+    fn run(&mut self) -> Option<(Run<'_, Posted>, QueuePairNumber)> {
         match self {
             Self { requests: Consumer::Ordered { ledger, queue_pair }, headers: None, .. } => {
                 Some((ledger.run(), *queue_pair))
@@ -96,9 +97,9 @@ impl Route {
 
 /// The request of `entry`, in the usual case: it is the oldest, has succeeded, and is awaited.
 #[inline(always)]
-fn in_turn<'a>(run: &'a mut ledger::Run<'_, Posted>, entry: Entry) -> Option<&'a mut Posted> {
-    let request = run.oldest(entry.id as u32)?;
-    (entry.status == sys::IBV_WC_SUCCESS && request.is_awaited).then_some(request)
+fn in_turn<'a>(run: &'a mut Run<'_, Posted>, entry: Entry) -> Option<Oldest<'a, Posted>> {
+    (run.oldest(entry.id as u32))
+        .filter(|oldest| (entry.status == sys::IBV_WC_SUCCESS) & oldest.get().is_awaited)
 }
 
 impl Entry {
@@ -236,9 +237,9 @@ impl Router {
     #[inline(always)]
     fn finish_in_turn(&mut self, entry: Entry) -> Option<Finished> {
         let (mut run, queue_pair) = self.routes.get_mut(entry.route())?.run()?;
-        let finished = Finished::new(in_turn(&mut run, entry)?, Ok(()), queue_pair);
-        run.release();
-        Some(finished)
+        Some(
+            in_turn(&mut run, entry)?.release(|request| Finished::new(request, Ok(()), queue_pair)),
+        )
     }
 
     /// Gives `each` the requests that finish in the usual way, up to the first that does not.
@@ -258,16 +259,12 @@ impl Router {
             && let Some((mut run, queue_pair)) = self.routes.get_mut(route).and_then(Route::run)
         {
             while entry.route() == route {
-                let Some(request) = in_turn(&mut run, entry) else { break 'runs };
+                let Some(oldest) = in_turn(&mut run, entry) else { break 'runs };
                 // Two copies of `each`, so that the first is compiled with no cargo to move.
-                if let Cargo::Nothing = request.cargo {
-                    let finished = Finished::bare(request, Ok(()), queue_pair);
-                    run.release();
-                    each(finished, cursor)?;
+                if let Cargo::Nothing = oldest.get().cargo {
+                    each(oldest.release(|bare| Finished::bare(bare, Ok(()), queue_pair)), cursor)?;
                 } else {
-                    let finished = Finished::new(request, Ok(()), queue_pair);
-                    run.release();
-                    each(finished, cursor)?;
+                    each(oldest.release(|laden| Finished::new(laden, Ok(()), queue_pair)), cursor)?;
                 }
                 let Some(next) = cursor.advance()? else { return Ok(()) };
                 entry = next;

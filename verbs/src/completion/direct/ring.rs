@@ -1,6 +1,7 @@
 //! The consuming end of a ring that the kernel fills.
 
 use std::marker::PhantomData;
+use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use memmap2::MmapRaw;
@@ -11,7 +12,7 @@ use super::layout::{Field, Layout};
 /// The current entry is one of them until the next call of `advance`.
 pub(super) struct Ring<L> {
     mapping: MmapRaw,
-    /// The byte offset of the current entry. Before there is one, that of the first slot.
+    /// The address of the current entry. Before there is one, that of the first slot.
     current: usize,
     next: u32,
     /// The producer's index when we last looked, which spares us its cache line until we are there.
@@ -26,8 +27,8 @@ impl<L: Layout> Ring<L> {
     pub(super) fn new(mapping: MmapRaw, entries: usize) -> Option<Self> {
         let room = mapping.len().checked_sub(L::RING.entries)?;
         let mut ring = Self {
+            current: mapping.as_ptr().expose_provenance() + L::RING.entries,
             mapping,
-            current: L::RING.entries,
             next: 0,
             produced: 0,
             index_mask: 0,
@@ -46,7 +47,7 @@ impl<L: Layout> Ring<L> {
     /// Gives the current entry back, and moves to the next if there is one.
     #[inline]
     pub(super) fn advance(&mut self) -> bool {
-        let next = self.next;
+        let (next, start) = (self.next, self.mapping.as_ptr().addr());
         // Release pairs with the kernel's load: we have finished reading what it may overwrite.
         self.header(L::RING.consumer).store(next, Ordering::Release);
         if next == self.produced {
@@ -56,7 +57,7 @@ impl<L: Layout> Ring<L> {
                 return false;
             }
         }
-        self.current = L::RING.entries + ((next as usize) << self.log_stride);
+        self.current = start + L::RING.entries + ((next as usize) << self.log_stride);
         self.next = next.wrapping_add(1) & self.index_mask;
         true
     }
@@ -67,7 +68,7 @@ impl<L: Layout> Ring<L> {
         debug_assert!(field.offset + 8 <= L::ENTRY.len);
         // SAFETY: `new` checked that every slot lies in the mapping and holds an entry, and its
         // words are aligned. The kernel does not write to the current one.
-        field.extract(unsafe { *self.mapping.as_ptr().add(self.current + field.offset).cast() })
+        field.extract(unsafe { *ptr::with_exposed_provenance(self.current + field.offset) })
     }
 
     #[inline]
