@@ -14,7 +14,7 @@ fn cq_poll(configure: impl FnOnce(&mut Command) -> &mut Command) -> Value {
 
 #[test]
 #[ignore = "needs an RDMA device, a C compiler and the libibverbs headers"]
-fn every_reader_is_timed_against_c() {
+fn classic_extended_and_direct_are_timed_against_c() {
     let report = cq_poll(|command| command);
     assert_eq!([&report["case"], &report["unit"]], ["cq-poll", "ns"]);
     assert_eq!(report["median"], report[report["best"].as_str().unwrap()]["median"]);

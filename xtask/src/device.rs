@@ -34,6 +34,11 @@ pub(crate) fn is_usable() -> bool {
     can_open && ports().any(|port| is_active(&port))
 }
 
+/// Whether any device is not soft-RoCE, which alone has a `parent` interface in sysfs.
+pub(crate) fn has_hardware() -> bool {
+    entries(DEVICES).any(|device| !device.join("parent").exists())
+}
+
 /// How many packets this host's RDMA ports have sent in all.
 pub(crate) fn sent_packets() -> Result<u64> {
     let count = |port: PathBuf| {

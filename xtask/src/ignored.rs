@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::cargo::{self, Binary};
+use crate::device;
 use crate::lab::{HostCount, Lab};
 
 /// The tests in a target of this name boot guests themselves, so they run on the host.
@@ -41,9 +42,14 @@ pub(crate) fn run_all(binaries: &[Binary]) -> Result<()> {
         // The hosts of one job must take the tests in the same order.
         shell.set_var("RUST_TEST_THREADS", "1");
     }
+    let mut filter = &[][..];
+    if device::has_hardware() {
+        println!("skipped: the tests with `direct` in their name, which need soft-RoCE");
+        filter = &["--skip", "direct"];
+    }
     let mut failed = Vec::new();
     for binary in binaries {
-        if let Err(error) = ignored_tests(&shell, binary)?.run() {
+        if let Err(error) = ignored_tests(&shell, binary)?.args(filter).run() {
             eprintln!("error: {error}");
             failed.push(binary.name.as_str());
         }
