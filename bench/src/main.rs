@@ -13,6 +13,8 @@ mod recovery;
 mod replay;
 mod report;
 mod sampling;
+mod soak;
+mod solve;
 
 use std::process::ExitCode;
 
@@ -43,6 +45,10 @@ enum Command {
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(2..=64))]
         processes: u32,
     },
+    /// Solve a 3D Poisson problem by conjugate gradients, with all the libraries together
+    Solve(solve::Options),
+    /// Run checked traffic while processes are killed, stopped and restarted
+    Soak(soak::Options),
     /// Show what this host can do, what is wrong, and how to mend it
     Doctor,
     /// Hand a bare cache line between two cores: the least that any message can take
@@ -141,6 +147,8 @@ fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Demo { processes } => in_job(builder, processes, demo::run),
+        Command::Solve(options) => solve::run(builder, &options),
+        Command::Soak(options) => soak::run(builder, transport.as_deref(), &options),
         Command::Doctor => doctor::run(&builder),
         Command::Floor(options) => measure(builder, Case::Floor, &options),
         Command::AmLatency(options) => measure(builder, Case::AmLatency, &options),

@@ -9,7 +9,10 @@ mod ignored;
 mod lab;
 mod packages;
 mod processor;
+mod race;
+mod sanitize;
 mod shell;
+mod soak;
 mod suite;
 
 use std::ffi::OsString;
@@ -45,6 +48,12 @@ enum Task {
         #[arg(long)]
         skip_rxe: bool,
     },
+    /// Run checked traffic under kills, stops, lost packets and cut links
+    Soak(soak::Options),
+    /// Run the tests of the unsafe modules under a memory checker
+    Sanitize(sanitize::Options),
+    /// Race Open MPI and UCX, and write a table, JSON and plots
+    Bench(race::Options),
     /// Run a command where an RDMA device exists, booting a guest with soft-RoCE if need be
     Rxe(Rxe),
     /// Pack the GPU tests and benchmarks, for a host that has only NVIDIA's driver
@@ -109,6 +118,9 @@ impl Task {
             Self::Test { skip_rxe } => {
                 suite::run(if skip_rxe { Scope::HostOnly } else { Scope::Everything })?;
             }
+            Self::Soak(options) => soak::run(&options)?,
+            Self::Sanitize(options) => sanitize::run(&options)?,
+            Self::Bench(options) => race::run(&options)?,
             Self::Rxe(rxe) => return rxe.run(),
             Self::GpuBundle { profile } => bundle::build(&profile)?,
             Self::Bindgen => bindgen::run()?,

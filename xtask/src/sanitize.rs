@@ -1,0 +1,10 @@
+//! `cargo xtask sanitize`.
+
+use anyhow::{Result, bail};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {}
+
+pub(crate) fn run(_: &Options) -> Result<()> {
+    bail!("not written yet")
+}
