@@ -1,6 +1,7 @@
 //! The commands run, and print what they promise. How fast is no concern here.
 
 mod gpu;
+mod solve;
 
 use std::process::{Command, Output};
 
