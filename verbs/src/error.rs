@@ -215,7 +215,7 @@ fn cure(cause: &io::Error) -> &'static str {
         Some(Errno::EFAULT) => {
             "; the memory must be mapped and writable, and a GPU's needs a peer-memory driver"
         }
-        Some(Errno::EMFILE) => "; raise the limit on open files with `ulimit -n`",
+        Some(Errno::EMFILE) => "; raise RLIMIT_NOFILE with `ulimit -n`",
         Some(Errno::EIO | Errno::ENODEV) => {
             "; the device may have been removed or reset, see `dmesg`"
         }

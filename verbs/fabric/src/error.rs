@@ -108,7 +108,7 @@ impl Error {
 
 fn cure(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
-        Some(nix::libc::EMFILE) => "; raise the limit with `ulimit -n`",
+        Some(nix::libc::EMFILE) => "; raise RLIMIT_NOFILE with `ulimit -n`",
         _ => "",
     }
 }
