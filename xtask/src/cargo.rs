@@ -17,6 +17,8 @@ pub(crate) struct Binary {
     pub(crate) is_test: bool,
     /// If there are any, only the tests with one of these in their name are run.
     pub(crate) only: Vec<String>,
+    /// Added to its environment when its tests are run.
+    pub(crate) variables: Vec<(String, String)>,
 }
 
 /// Runs a cargo subcommand on this workspace.
@@ -28,10 +30,14 @@ pub(crate) fn run(arguments: &[&str]) -> Result<()> {
 
 /// Runs a cargo subcommand that builds, and lists the programs among its products.
 pub(crate) fn build(arguments: &[&str]) -> Result<Vec<Binary>> {
-    let mut cargo = command(arguments);
+    products(command(arguments)).with_context(|| format!("`cargo {}` failed", arguments.join(" ")))
+}
+
+/// As [`build`], for a call of cargo that the caller has put together.
+pub(crate) fn products(mut cargo: Command) -> Result<Vec<Binary>> {
     cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
     let output = cargo.output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "`cargo {}` failed", arguments.join(" "));
+    ensure!(output.status.success(), "the build ended with {}", output.status);
 
     let mut binaries = Vec::new();
     for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter() {
@@ -48,18 +54,20 @@ pub(crate) fn build(arguments: &[&str]) -> Result<Vec<Binary>> {
                 manifest: manifest_path,
                 is_test: profile.test,
                 only: Vec::new(),
+                variables: Vec::new(),
             });
         }
     }
     Ok(binaries)
 }
 
+pub(crate) fn workspace() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
 fn command(arguments: &[&str]) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo
-        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))
-        .arg("--locked")
-        .args(arguments);
+    cargo.current_dir(workspace()).arg("--locked").args(arguments);
     cargo
 }
 

@@ -4,6 +4,7 @@ use std::env;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
 use xshell::{Cmd, Shell, cmd};
 
 use crate::cargo::{self, Binary};
@@ -11,7 +12,7 @@ use crate::device;
 use crate::lab::{HostCount, Lab};
 
 /// The tests in a target of this name boot guests themselves, so they run on the host.
-const BOOTS_GUESTS: &str = "guests";
+pub(crate) const BOOTS_GUESTS: &str = "guests";
 /// Under a launcher, these targets deal the nodes of each test out among its processes. Of the large
 /// ones, only the tests that a real link could change are run that way.
 const SPAN_HOSTS: [(&str, &[&str]); 5] = [
@@ -22,9 +23,10 @@ const SPAN_HOSTS: [(&str, &[&str]); 5] = [
     ("window", &[]),
 ];
 
-/// Why a test is ignored, which its name tells.
+/// What a test needs. If it is ignored, its name tells which.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Need {
+    Nothing,
     Lab,
     Gpu,
 }
@@ -32,8 +34,9 @@ pub(crate) enum Need {
 impl Need {
     fn filter(self) -> &'static [&'static str] {
         match self {
-            Self::Lab => &["--skip", "cuda"],
-            Self::Gpu => &["cuda"],
+            Self::Nothing => &[],
+            Self::Lab => &["--ignored", "--skip", "cuda"],
+            Self::Gpu => &["--ignored", "cuda"],
         }
     }
 }
@@ -55,7 +58,8 @@ pub(crate) fn run_across_guests() -> Result<()> {
     run_in(&Lab::guests(HostCount::TWO)?, &binaries)
 }
 
-fn run_in(lab: &Lab, binaries: &[Binary]) -> Result<()> {
+/// Runs the tests of these binaries that need a device, in one visit to `lab`.
+pub(crate) fn run_in(lab: &Lab, binaries: &[Binary]) -> Result<()> {
     lab.run_task(&["ignored-on-device".as_ref(), serde_json::to_string(binaries)?.as_ref()])
 }
 
@@ -76,26 +80,30 @@ pub(crate) fn gpus() -> usize {
     String::from_utf8_lossy(&list).lines().filter(|line| line.starts_with("GPU ")).count()
 }
 
-/// Runs the ignored tests of every binary here and now, also after one has failed.
+/// Runs every binary's tests with this need here and now, also after one has failed.
 pub(crate) fn run_all(binaries: &[Binary], need: Need) -> Result<()> {
     let shell = Shell::new()?;
     if env::var_os("FARSIDE_RANK").is_some() || need == Need::Gpu {
         // The hosts of one job must take the tests in the same order, and one test may fill a GPU.
         shell.set_var("RUST_TEST_THREADS", "1");
     }
-    let mut filter = &[][..];
+    let mut filter = Vec::new();
+    let mut skip = |word, need| {
+        println!("skipped: the tests with `{word}` in their name, which need {need}");
+        filter.extend(["--skip", word]);
+    };
     if need == Need::Lab && device::has_hardware() {
-        println!("skipped: the tests with `direct` in their name, which need soft-RoCE");
-        filter = &["--skip", "direct"];
-    } else if need == Need::Gpu && gpus() < 2 {
-        println!("skipped: the tests with `two_devices` in their name, which need two GPUs");
-        filter = &["--skip", "two_devices"];
+        skip("direct", "soft-RoCE");
+    }
+    if need == Need::Lab && !geteuid().is_root() {
+        skip("as_root", "root");
+    }
+    if need == Need::Gpu && gpus() < 2 {
+        skip("two_devices", "two GPUs");
     }
     let mut failed = Vec::new();
     for binary in binaries {
-        if let Err(error) =
-            ignored_tests(&shell, binary, need)?.args(filter).args(&binary.only).run()
-        {
+        if let Err(error) = tests(&shell, binary, need)?.args(&filter).args(&binary.only).run() {
             eprintln!("error: {error}");
             failed.push(binary.name.as_str());
         }
@@ -114,30 +122,36 @@ pub(crate) fn find_in(
     need: Need,
     is_wanted: impl Fn(&str) -> bool,
 ) -> Result<Vec<Binary>> {
+    let mut binaries = cargo::build(&[&["test", "--no-run", "--quiet"], options].concat())?;
+    binaries.retain(|binary| binary.is_test && is_wanted(&binary.name));
+    let found = select(binaries, need)?;
+    ensure!(!found.is_empty(), "there is no such test to run");
+    Ok(found)
+}
+
+/// Those of these test binaries that have a test with this need.
+pub(crate) fn select(binaries: Vec<Binary>, need: Need) -> Result<Vec<Binary>> {
     let shell = Shell::new()?;
     let mut found = Vec::new();
-    for binary in cargo::build(&[&["test", "--no-run", "--quiet"], options].concat())? {
-        if binary.is_test && is_wanted(&binary.name) {
-            let list = ignored_tests(&shell, &binary, need)?.arg("--list").read()?;
-            if list.lines().any(|line| line.ends_with(": test")) {
-                found.push(binary);
-            }
+    for binary in binaries {
+        let list = tests(&shell, &binary, need)?.arg("--list").read()?;
+        if list.lines().any(|line| line.ends_with(": test")) {
+            found.push(binary);
         }
     }
-    ensure!(!found.is_empty(), "there is no such test to run");
     found.sort_by(|left, right| left.path.cmp(&right.path));
     Ok(found)
 }
 
-/// The command for a binary's ignored tests, in the folder where cargo would run it.
-fn ignored_tests<'shell>(shell: &'shell Shell, binary: &Binary, need: Need) -> Result<Cmd<'shell>> {
-    let Binary { path, manifest, .. } = binary;
+/// The command for a binary's tests with this need, in the folder where cargo would run it.
+fn tests<'shell>(shell: &'shell Shell, binary: &Binary, need: Need) -> Result<Cmd<'shell>> {
+    let Binary { path, manifest, variables, .. } = binary;
     let package = manifest.parent().context("a manifest lies in a folder")?;
     shell.change_dir(package);
     // What we inherited under these names describes xtask, not the package under test.
     let stale =
         env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CARGO_PKG_"));
-    let command = cmd!(shell, "{path} --ignored").args(need.filter());
+    let command = cmd!(shell, "{path}").args(need.filter()).envs(variables.iter().cloned());
     let command = stale.fold(command, |command, (name, _)| command.env_remove(name));
     Ok(command.env("CARGO_MANIFEST_DIR", package).env("CARGO_MANIFEST_PATH", manifest))
 }

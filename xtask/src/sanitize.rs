@@ -1,10 +1,65 @@
-//! `cargo xtask sanitize`.
+//! `cargo xtask sanitize`: the libraries' tests, built with AddressSanitizer.
 
-use anyhow::{Result, bail};
+use std::env;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::cargo;
+use crate::ignored::{self, Need};
+use crate::lab::Lab;
+use crate::processor::Processor;
+
+const LIBRARIES: [&str; 5] =
+    ["farside-fabric", "farside-gpumem", "farside-msgpass", "farside-sst", "farside-verbs"];
+/// Tests leak on purpose, to show that `mem::forget` is safe, and ask for more memory than exists.
+const SETTINGS: &str = "detect_leaks=0:allocator_may_return_null=1";
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Options {}
+pub(crate) struct Options {
+    /// Skip the tests that need an RDMA device
+    #[arg(long)]
+    skip_rxe: bool,
+    /// Run only these test targets, such as `tagged` or `farside_verbs`
+    targets: Vec<String>,
+}
 
-pub(crate) fn run(_: &Options) -> Result<()> {
-    bail!("not written yet")
+pub(crate) fn run(Options { skip_rxe, targets }: &Options) -> Result<()> {
+    let mut binaries = cargo::products(build()?)?;
+    for target in targets {
+        ensure!(binaries.iter().any(|it| it.name == *target), "there is no test target {target}");
+    }
+    binaries.retain(|it| it.is_test && (targets.is_empty() || targets.contains(&it.name)));
+    binaries.sort_by(|left, right| left.path.cmp(&right.path));
+    // Of two settings with one name, the later counts.
+    let settings = format!("{SETTINGS}:{}", env::var("ASAN_OPTIONS").unwrap_or_default());
+    binaries.iter_mut().for_each(|it| it.variables.push(("ASAN_OPTIONS".into(), settings.clone())));
+
+    let on_host = ignored::run_all(&binaries, Need::Nothing);
+    if *skip_rxe {
+        return on_host;
+    }
+    binaries.retain(|binary| binary.name != ignored::BOOTS_GUESTS);
+    let binaries = ignored::select(binaries, Need::Lab)?;
+    if binaries.is_empty() {
+        return on_host;
+    }
+    ignored::run_in(&Lab::nearest()?, &binaries).and(on_host)
+}
+
+fn build() -> Result<Command> {
+    let shell = Shell::new()?;
+    ensure!(
+        cmd!(shell, "rustup run nightly rustc --version").quiet().run().is_ok(),
+        "AddressSanitizer needs a nightly compiler; run `rustup toolchain install nightly`"
+    );
+    // Naming the target keeps the flag from build scripts, and this build apart from the usual one.
+    let target = format!("{}-unknown-linux-gnu", Processor::of_host()?.name());
+    let mut command = Command::new("rustup");
+    command.args(["run", "nightly", "cargo", "--locked", "test", "--no-run", "--tests"]);
+    command.args(["--target", &target]).args(LIBRARIES.map(|name| format!("--package={name}")));
+    command.env("RUSTFLAGS", "-Zsanitizer=address").env_remove("CARGO_ENCODED_RUSTFLAGS");
+    command.env("CARGO_INCREMENTAL", "0").current_dir(cargo::workspace());
+    Ok(command)
 }
