@@ -8,7 +8,9 @@ mod demo;
 mod doctor;
 mod floor;
 mod gpu;
+mod growth;
 mod pair;
+mod payload;
 mod recovery;
 mod replay;
 mod report;
@@ -17,6 +19,7 @@ mod soak;
 mod solve;
 
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
@@ -25,6 +28,9 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use farside_fabric::{Driver, Node, NodeBuilder};
 
 use crate::cases::{Buffers, Case};
+use crate::pair::Pair;
+use crate::payload::Touch;
+use crate::sampling::Method;
 
 #[derive(Debug, Parser)]
 #[command(version, about)]
@@ -58,7 +64,41 @@ enum Command {
     /// Active messages a second, one way
     AmRate(Options),
     /// Half the round trip of a tagged send and receive
-    TagLatency(TaggedOptions),
+    TagLatency {
+        #[command(flatten)]
+        tagged: TaggedOptions,
+
+        /// Keep this many other messages queued, and as many other receives posted, up to 200,000
+        #[arg(long, value_name = "COUNT", default_value_t = 0,
+              value_parser = clap::value_parser!(u32).range(..=200_000))]
+        queued: u32,
+    },
+    /// Tagged messages a second, one way, in windows of non-blocking calls
+    TagRate(TaggedOptions),
+    /// Bytes a second, in the same windows
+    #[command(mut_arg("size", |size| size.default_value("1048576")))]
+    TagBandwidth(TaggedOptions),
+    /// One sum of f64s, in place, among all the processes
+    Allreduce {
+        #[command(flatten)]
+        job: JobSize,
+
+        #[command(flatten)]
+        options: Options,
+    },
+    /// What more processes cost: start-up, memory, polling, idling, and a busy pair's latency
+    Growth {
+        #[command(flatten)]
+        job: JobSize,
+
+        /// How long to watch the idle job
+        #[arg(long, value_name = "MILLISECONDS", default_value_t = 2000,
+              value_parser = clap::value_parser!(u64).range(1..=60_000))]
+        idle: u64,
+
+        #[command(flatten)]
+        timing: Timing,
+    },
     /// From a put to a table until the other member sees it
     SstLatency(Options),
     /// From a send to a group of two until the sender has it delivered: a whole round trip
@@ -95,13 +135,46 @@ enum Command {
 
 #[derive(Debug, Args)]
 struct Options {
-    /// Bytes in each message, up to 1 GiB
-    #[arg(long, value_name = "BYTES", default_value_t = 8,
+    /// Bytes in each message, up to 1 GiB; a list gives a result for each
+    #[arg(long, value_name = "BYTES,...", default_value = "8", value_delimiter = ',',
           value_parser = clap::value_parser!(u32).range(..=1 << 30))]
-    size: u32,
+    size: Vec<u32>,
+
+    /// The sender writes, and the receiver reads, every byte of every timed message
+    #[arg(long)]
+    touch: bool,
+
+    #[command(flatten)]
+    timing: Timing,
+}
+
+#[derive(Debug, Args)]
+struct JobSize {
+    /// How many to start, when no launcher has
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(2..=256))]
+    processes: u32,
+}
+
+#[derive(Debug, Args)]
+struct Timing {
+    /// About how long each timed batch lasts
+    #[arg(long, value_name = "MICROSECONDS", default_value_t = 10_000,
+          value_parser = clap::value_parser!(u64).range(1..=10_000_000))]
+    batch: u64,
+
+    /// Skip the pass that times single rounds for their 99th percentile
+    #[arg(long)]
+    no_p99: bool,
 
     #[command(flatten)]
     sampling: Sampling,
+}
+
+impl Timing {
+    fn method(&self, touch: Touch) -> Method {
+        let batch = Duration::from_micros(self.batch);
+        Method { samples: self.sampling.samples, batch, touch, times_singles: !self.no_p99 }
+    }
 }
 
 #[derive(Debug, Args)]
@@ -112,11 +185,6 @@ struct TaggedOptions {
     /// What messages are sent from and received into
     #[arg(long, value_enum, default_value_t)]
     buffers: Buffers,
-
-    /// Keep this many other messages queued, and as many other receives posted, up to 200,000
-    #[arg(long, value_name = "COUNT", default_value_t = 0,
-          value_parser = clap::value_parser!(u32).range(..=200_000))]
-    queued: u32,
 }
 
 #[derive(Debug, Args)]
@@ -153,8 +221,20 @@ fn main() -> ExitCode {
         Command::Floor(options) => measure(builder, Case::Floor, &options),
         Command::AmLatency(options) => measure(builder, Case::AmLatency, &options),
         Command::AmRate(options) => measure(builder, Case::AmRate, &options),
-        Command::TagLatency(TaggedOptions { options, buffers, queued }) => {
+        Command::TagLatency { tagged: TaggedOptions { options, buffers }, queued } => {
             measure(builder, Case::TagLatency { buffers, queued }, &options)
+        }
+        Command::TagRate(TaggedOptions { options, buffers }) => {
+            measure(builder, Case::TagRate(buffers), &options)
+        }
+        Command::TagBandwidth(TaggedOptions { options, buffers }) => {
+            measure(builder, Case::TagBandwidth(buffers), &options)
+        }
+        Command::Allreduce { job, options } => {
+            sweep(builder, job.processes, Case::Allreduce, &options)
+        }
+        Command::Growth { job, idle, timing } => {
+            grow(builder, job.processes, Duration::from_millis(idle), &timing)
         }
         Command::SstLatency(options) => measure(builder, Case::SstLatency, &options),
         Command::GroupLatency(options) => measure(builder, Case::GroupLatency, &options),
@@ -187,9 +267,28 @@ fn in_job(builder: NodeBuilder, size: u32, work: impl FnOnce(&Node) -> Result<()
 }
 
 fn measure(builder: NodeBuilder, case: Case, options: &Options) -> Result<()> {
-    case.check_size(options.size as usize)?;
-    in_job(builder, 2, |node| {
-        let report = sampling::run(node, case, options.size as usize, options.sampling.samples)?;
-        report.map_or(Ok(()), |report| report::print(&report, options.sampling.json))
+    sweep(builder, 2, case, options)
+}
+
+fn sweep(builder: NodeBuilder, processes: u32, case: Case, options: &Options) -> Result<()> {
+    options.size.iter().try_for_each(|&size| case.check_size(size as usize))?;
+    let method = options.timing.method(if options.touch { Touch::Whole } else { Touch::Stamp });
+    in_job(builder, processes, |node| {
+        let mut pair =
+            if case == Case::Allreduce { Pair::of_everyone(node)? } else { Pair::new(node)? };
+        for &size in &options.size {
+            if let Some(report) = sampling::run(&mut pair, case, size as usize, method)? {
+                report::print(&report, options.timing.sampling.json)?;
+            }
+        }
+        Ok(node.barrier(pair::PATIENCE)?)
+    })
+}
+
+fn grow(builder: NodeBuilder, processes: u32, idle: Duration, timing: &Timing) -> Result<()> {
+    let launched = Instant::now();
+    in_job(builder, processes, |node| {
+        let growth = growth::run(node, launched, idle, timing.method(Touch::Stamp))?;
+        growth.map_or(Ok(()), |growth| report::print(&growth, timing.sampling.json))
     })
 }

@@ -1,14 +1,19 @@
-//! The two processes of a benchmark, and what they tell each other between samples.
+//! The processes of a benchmark, and what they tell each other between samples.
 
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use farside_fabric::{Driver, Node, NodeId, Window};
+use farside_msgpass::Comm;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+const THIS_THREAD: Pid = Pid::from_raw(0);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {
@@ -17,23 +22,61 @@ pub(crate) enum Role {
     Follower,
 }
 
+/// A leader and a follower. Only a collective has more followers than one.
 pub(crate) struct Pair {
     pub(crate) node: Node,
     pub(crate) role: Role,
+    /// The leader, or for the leader its first follower.
     pub(crate) other: NodeId,
+    /// All who take part, but ourselves.
+    others: Vec<NodeId>,
     /// A window, because an idle endpoint would be polled during the measured waits.
     notes: Window,
     swaps: u64,
+    world: Option<Rc<Comm>>,
 }
+
+/// Dropping it lets this thread run on all its cores again.
+pub(crate) struct Pinned(CpuSet);
 
 impl Pair {
     pub(crate) fn new(node: &Node) -> Result<Self> {
-        let [other] = node.peers()[..] else {
-            bail!("a benchmark takes 2 processes, and this job has {}", node.peers().len() + 1);
-        };
-        let role = if node.id() < other.id() { Role::Leader } else { Role::Follower };
+        let size = node.peers().len() + 1;
+        ensure!(size == 2, "this benchmark takes 2 processes, and the job has {size}");
+        Self::of_everyone(node)
+    }
+
+    pub(crate) fn of_everyone(node: &Node) -> Result<Self> {
+        let mut others: Vec<_> = node.peers().iter().map(|peer| peer.id()).collect();
+        others.sort();
+        ensure!(!others.is_empty(), "a benchmark takes at least 2 processes, and the job has 1");
+        let other = others[0];
+        let role = if node.id() < other { Role::Leader } else { Role::Follower };
         let notes = Window::create(node, "notes", 3)?;
-        Ok(Self { node: node.clone(), role, other: other.id(), notes, swaps: 0 })
+        Ok(Self { node: node.clone(), role, other, others, notes, swaps: 0, world: None })
+    }
+
+    /// Every other rank sleeps in a barrier of the node until the two join it, and then gets `None`.
+    pub(crate) fn of_the_first_two(node: &Node, world: Comm) -> Result<Option<Self>> {
+        let mut pair = Self::of_everyone(node)?;
+        if world.rank().0 >= 2 {
+            node.barrier(PATIENCE)?;
+            return Ok(None);
+        }
+        pair.others.truncate(1);
+        Ok(Some(Self { world: Some(Rc::new(world)), ..pair }))
+    }
+
+    /// It opens on first use, and serves every size of a sweep, as MPI's does.
+    pub(crate) fn world(&mut self) -> Result<Rc<Comm>> {
+        Ok(match &self.world {
+            Some(world) => world.clone(),
+            None => self.world.insert(Rc::new(Comm::world(&self.node)?)).clone(),
+        })
+    }
+
+    pub(crate) fn has_world(&self) -> bool {
+        self.world.is_some()
     }
 
     /// The driver that any window between the two gets.
@@ -41,22 +84,29 @@ impl Pair {
         Ok(self.notes.driver(self.other)?)
     }
 
-    pub(crate) fn shares_memory(&self) -> bool {
-        matches!(self.driver(), Ok(Driver::Shm))
+    /// True if the two run under one kernel, and see each other's processes.
+    pub(crate) fn is_on_one_host(&mut self) -> Result<bool> {
+        let mut host = DefaultHasher::new();
+        fs::read("/proc/sys/kernel/random/boot_id")?.hash(&mut host);
+        fs::read_link("/proc/self/ns/pid")?.hash(&mut host);
+        Ok(self.swap(host.finish())? == host.finish())
     }
 
-    /// Gives the other process `ours`, and returns its number.
+    /// Gives the others `ours`, waits for theirs, and returns that of `other`.
     pub(crate) fn swap(&mut self, ours: u64) -> Result<u64> {
         self.swaps += 1;
-        // Two slots by turns: the other can be at most one swap ahead.
-        let (other, swaps, slot) = (self.other, self.swaps, 1 + self.swaps as usize % 2);
-        for (at, word) in [(slot, ours), (0, swaps)] {
-            while !self.notes.write(other, at, &[word])?.is_taken() {}
+        // Two slots by turns: another can be at most one swap ahead.
+        let (swaps, slot) = (self.swaps, 1 + self.swaps as usize % 2);
+        for &other in &self.others {
+            for (at, word) in [(slot, ours), (0, swaps)] {
+                while !self.notes.write(other, at, &[word])?.is_taken() {}
+            }
         }
         self.notes.wait_until(PATIENCE, |notes| {
-            notes.inbox(other).is_ok_and(|inbox| inbox[0].load(Acquire) >= swaps)
+            let mut inboxes = self.others.iter().map(|&other| notes.inbox(other));
+            inboxes.all(|inbox| inbox.is_ok_and(|inbox| inbox[0].load(Acquire) >= swaps))
         })?;
-        Ok(self.notes.inbox(other)?[slot].load(Acquire))
+        Ok(self.notes.inbox(self.other)?[slot].load(Acquire))
     }
 
     /// As `swap`, for as many bytes as the other has.
@@ -64,22 +114,38 @@ impl Pair {
         ours.iter().map(|&byte| Ok(self.swap(byte.into())? as u8)).collect()
     }
 
-    /// The leader's number, on both.
+    /// The leader's number, on all.
     pub(crate) fn agree(&mut self, ours: u64) -> Result<u64> {
         let theirs = self.swap(ours)?;
         Ok(if self.role == Role::Leader { ours } else { theirs })
     }
 
-    /// Pins this thread to one of the cores that it may use. True if the other got another.
-    pub(crate) fn pin(&mut self) -> Result<bool> {
-        let this_thread = Pid::from_raw(0);
-        let allowed = sched_getaffinity(this_thread)?;
+    /// True if there are just two processes, and `pin` keeps them apart.
+    pub(crate) fn has_a_core_each(&mut self) -> Result<bool> {
+        let core = self.core()? as u64;
+        Ok(self.swap(core)? != core && self.others.len() == 1)
+    }
+
+    pub(crate) fn pin(&self) -> Result<Pinned> {
+        let (before, mut only) = (sched_getaffinity(THIS_THREAD)?, CpuSet::new());
+        only.set(self.core()?)?;
+        sched_setaffinity(THIS_THREAD, &only)?;
+        Ok(Pinned(before))
+    }
+
+    /// The processes take the cores that they may use by turns.
+    fn core(&self) -> Result<usize> {
+        let allowed = sched_getaffinity(THIS_THREAD)?;
         let cores: Vec<_> =
             (0..CpuSet::count()).filter(|&n| allowed.is_set(n) == Ok(true)).collect();
-        let core = cores[self.role as usize % cores.len()];
-        let mut only = CpuSet::new();
-        only.set(core)?;
-        sched_setaffinity(this_thread, &only)?;
-        Ok(self.swap(core as u64)? != core as u64)
+        let rank = self.others.iter().filter(|&&other| other < self.node.id()).count();
+        Ok(cores[rank % cores.len()])
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // It fails only if those cores have all been taken away.
+        _ = sched_setaffinity(THIS_THREAD, &self.0);
     }
 }

@@ -6,18 +6,31 @@ use std::io::{self, Write};
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cases::Case;
+use crate::cases::{Case, Figure};
 
 /// Floors further apart than this belong to different placements of the two processes, as when a
 /// hypervisor moves a core to another cache.
 const SAME_MODE: f64 = 1.5;
 
-/// Mean nanoseconds for one round of the case, and for one of the floor before and after it.
+/// Nanoseconds for one round of the case, and for one of the floor before and after it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sample {
     pub(crate) round: f64,
     pub(crate) floors: Option<(f64, f64)>,
 }
+
+#[derive(Debug, Default)]
+pub(crate) struct Timings {
+    /// In each round.
+    pub(crate) messages: usize,
+    pub(crate) batches: Vec<Sample>,
+    /// Of rounds that were timed singly.
+    pub(crate) p99: Option<Sample>,
+}
+
+/// A figure in the report's unit, and half the floor's round trip before and after it.
+#[derive(Debug, Serialize)]
+struct Taken(f64, Option<(f64, f64)>);
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Report {
@@ -30,6 +43,7 @@ pub(crate) struct Report {
     whole_round_trip: bool,
     lower_quartile: f64,
     upper_quartile: f64,
+    p99: Option<f64>,
     samples: usize,
     /// Samples that were not taken in the commonest mode throughout.
     dropped: usize,
@@ -37,10 +51,37 @@ pub(crate) struct Report {
     floor_ns: Option<f64>,
     /// For a latency: the median of each sample's round trip divided by that of its own floor.
     floor_ratio: Option<f64>,
+    /// Every sample, dropped or not, for whoever compares runs.
+    taken: Vec<Taken>,
+    taken_p99: Option<Taken>,
+}
+
+impl Figure {
+    pub(crate) fn is_latency(self) -> bool {
+        self.unit() == "ns"
+    }
+
+    fn unit(self) -> &'static str {
+        match self {
+            Self::HalfRoundTrip | Self::WholeRoundTrip | Self::Call => "ns",
+            Self::MessageRate => "msg/s",
+            Self::Bandwidth => "B/s",
+        }
+    }
+
+    fn of(self, round: f64, messages: usize, size: usize) -> f64 {
+        match self {
+            Self::HalfRoundTrip => round / 2.0,
+            Self::WholeRoundTrip | Self::Call => round,
+            Self::MessageRate => 1e9 * messages as f64 / round,
+            Self::Bandwidth => 1e9 * (messages * size) as f64 / round,
+        }
+    }
 }
 
 impl Report {
-    pub(crate) fn new(case: Case, transport: String, size: usize, all: &[Sample]) -> Self {
+    pub(crate) fn new(case: Case, transport: String, size: usize, timings: &Timings) -> Self {
+        let all = &timings.batches;
         let usual = quantile(all.iter().filter_map(|s| Some(s.floors?.0)), 0.5);
         let is_usual = |floor: f64| usual.is_none_or(|u| (floor / u).max(u / floor) < SAME_MODE);
         let steady = |s: &&Sample| s.floors.is_none_or(|(a, b)| is_usual(a) && is_usual(b));
@@ -50,11 +91,11 @@ impl Report {
             kept.extend(all.iter().map(|&sample| Sample { floors: None, ..sample }));
         }
 
-        let is_rate = matches!(case, Case::AmRate | Case::GroupRate);
-        let whole_round_trip = case == Case::GroupLatency;
-        let share = if whole_round_trip { 1.0 } else { 0.5 };
-        let figures = kept.iter().map(|s| if is_rate { 1e9 / s.round } else { s.round * share });
-        let figure = |q| quantile(figures.clone(), q).unwrap_or(f64::NAN);
+        let kind = case.figure();
+        let value = |sample: &Sample| kind.of(sample.round, timings.messages, size);
+        let taken = |s: &Sample| Taken(value(s), s.floors.map(|(a, b)| (a / 2.0, b / 2.0)));
+        let figure = |q| quantile(kept.iter().map(value), q).unwrap_or(f64::NAN);
+        let is_round_trip = matches!(kind, Figure::HalfRoundTrip | Figure::WholeRoundTrip);
         let with_floor =
             kept.iter().filter_map(|s| s.floors.map(|(a, b)| (s.round, a.midpoint(b))));
         let ratios = with_floor.clone().map(|(round, floor)| round / floor);
@@ -63,15 +104,22 @@ impl Report {
             transport,
             size,
             median: figure(0.5),
-            unit: if is_rate { "msg/s" } else { "ns" },
-            whole_round_trip,
+            unit: kind.unit(),
+            whole_round_trip: kind == Figure::WholeRoundTrip,
             lower_quartile: figure(0.25),
             upper_quartile: figure(0.75),
+            p99: timings.p99.as_ref().map(value),
             samples: kept.len(),
             dropped: all.len() - kept.len(),
             floor_ns: quantile(with_floor.map(|(_, floor)| floor / 2.0), 0.5),
-            floor_ratio: quantile(ratios, 0.5).filter(|_| !is_rate),
+            floor_ratio: quantile(ratios, 0.5).filter(|_| is_round_trip),
+            taken: all.iter().map(taken).collect(),
+            taken_p99: timings.p99.as_ref().map(taken),
         }
+    }
+
+    pub(crate) fn named(self, case: &'static str) -> Self {
+        Self { case, ..self }
     }
 }
 
@@ -105,13 +153,30 @@ impl fmt::Display for Report {
             (None, Some(floor)) => write!(f, ", at a floor of {floor:.0} ns")?,
             _ => {}
         }
-        write!(f, " (quartiles {low:.0} to {high:.0}; {samples} samples, {dropped} dropped)")
+        write!(f, " (quartiles {low:.0} to {high:.0}; ")?;
+        if let Some(p99) = self.p99 {
+            write!(f, "p99 {p99:.0}; ")?;
+        }
+        write!(f, "{samples} samples, {dropped} dropped)")
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cases::Buffers;
+
+    fn report(case: Case, messages: usize, batches: &[Sample]) -> Report {
+        let timings = Timings { messages, batches: batches.into(), p99: None };
+        Report::new(case, "shm".to_owned(), 64, &timings)
+    }
+
+    #[test]
+    fn rates_count_every_message_of_a_window() {
+        let window = [Sample { round: 1000.0, floors: None }];
+        assert_eq!(report(Case::TagRate(Buffers::Owned), 10, &window).median, 1e7);
+        assert_eq!(report(Case::TagBandwidth(Buffers::Owned), 10, &window).median, 64e7);
+    }
 
     #[test]
     fn only_samples_taken_wholly_in_the_commonest_mode_count() {
@@ -123,7 +188,7 @@ mod tests {
             (170.0, 150.0, 150.0),
         ]
         .map(|(round, before, after)| Sample { round, floors: Some((before, after)) });
-        let report = Report::new(Case::AmLatency, "shm".to_owned(), 8, &samples);
+        let report = report(Case::AmLatency, 1, &samples);
         assert_eq!((report.samples, report.dropped, report.median), (3, 2, 90.0));
         assert_eq!((report.floor_ns, report.floor_ratio), (Some(75.0), Some(1.2)));
     }
@@ -131,7 +196,7 @@ mod tests {
     #[test]
     fn a_groups_latency_is_a_whole_round_trip_and_is_compared_with_one() {
         let sample = Sample { round: 300.0, floors: Some((150.0, 150.0)) };
-        let line = Report::new(Case::GroupLatency, "shm".to_owned(), 64, &[sample]).to_string();
+        let line = report(Case::GroupLatency, 1, &[sample]).to_string();
         let figures = "300 ns for a whole round trip, 2.00 times the floor's of 150 ns";
         assert!(line.contains(figures), "{line}");
     }

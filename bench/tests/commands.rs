@@ -9,6 +9,8 @@ use farside_fabric::{Driver, on_every_driver};
 
 on_every_driver!(every_case_prints_one_line_of_json, recovery_is_timed_for_each_kill);
 
+const BRIEF: &str = "--samples 2 --batch 200 --no-p99 --json";
+
 fn bench(arguments: &str) -> Output {
     let program = env!("CARGO_BIN_EXE_farside-bench");
     Command::new(program).args(arguments.split(' ')).output().unwrap()
@@ -19,12 +21,13 @@ fn every_case_prints_one_line_of_json(driver: Driver) {
         ("am-latency", 0, "ns"),
         ("am-rate", 20_000, "msg/s"),
         ("tag-latency", 5, "ns"),
+        ("tag-rate", 8, "msg/s"),
+        ("allreduce", 24, "ns"),
         ("sst-latency", 64, "ns"),
         ("group-latency", 64, "ns"),
         ("group-rate", 200, "msg/s"),
     ] {
-        let output =
-            bench(&format!("{case} --transport {driver} --size {size} --samples 5 --json"));
+        let output = bench(&format!("{case} --transport {driver} --size {size} {BRIEF}"));
         assert!(output.status.success(), "{output:?}");
         assert_eq!(output.stdout.iter().filter(|&&byte| byte == b'\n').count(), 1);
         let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
@@ -34,6 +37,52 @@ fn every_case_prints_one_line_of_json(driver: Driver) {
         );
         assert!(report["median"].as_f64().unwrap() > 0.0);
     }
+}
+
+fn reports(arguments: &str) -> Vec<serde_json::Value> {
+    let output = bench(&format!("{arguments} {BRIEF}"));
+    assert!(output.status.success(), "{arguments}: {output:?}");
+    serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect()
+}
+
+#[test]
+fn a_sweep_checks_and_reports_each_size_with_every_kind_of_buffer() {
+    for (case, unit) in [
+        ("tag-bandwidth --buffers owned", "B/s"),
+        ("tag-bandwidth --buffers borrowed --touch", "B/s"),
+        ("tag-bandwidth --buffers library", "B/s"),
+        ("tag-latency --buffers library --touch --queued 3", "ns"),
+        ("am-latency --touch", "ns"),
+        ("allreduce --processes 3 --touch", "ns"),
+    ] {
+        let reports = reports(&format!("{case} --size 8,40008"));
+        assert_eq!(reports.iter().map(|report| &report["size"]).collect::<Vec<_>>(), [8, 40_008]);
+        for report in reports {
+            assert!(report["unit"] == unit && report["median"].as_f64() > Some(0.0), "{report}");
+            assert_eq!(report["taken"].as_array().unwrap().len(), 2);
+        }
+    }
+}
+
+#[test]
+fn a_latency_has_a_99th_percentile_and_a_rate_has_none() {
+    for (case, has_p99) in [("tag-latency", true), ("tag-rate", false)] {
+        let output = bench(&format!("{case} --samples 1 --batch 200 --json"));
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(report["p99"].as_f64() > Some(0.0), has_p99, "{report}");
+    }
+}
+
+#[test]
+fn growth_gives_every_cost_of_a_job_with_silent_ranks() {
+    let [report] = &reports("growth --processes 4 --idle 20")[..] else { panic!("not one line") };
+    assert!(report["case"] == "growth" && report["processes"] == 4, "{report}");
+    for cost in
+        ["median", "start_ns", "memory_bytes", "memory_after_all_to_all_bytes", "empty_poll_ns"]
+    {
+        assert!(report[cost].as_f64() > Some(0.0), "{report}");
+    }
+    assert!(report["idle_share"].is_f64(), "{report}");
 }
 
 fn recovery_is_timed_for_each_kill(driver: Driver) {
@@ -53,6 +102,7 @@ fn what_cannot_be_measured_is_refused_with_the_reason() {
         ("floor --transport tcp", "the floor needs shared memory"),
         ("sst-latency --size 9", "takes a --size of [8, 64, 512, 4096]"),
         ("group-rate --size 300000000", "takes a --size of up to 268435456"),
+        ("allreduce --size 8,12", "takes a --size of 8, 16, 24"),
         ("am-rate --transport smh", "possible values: shm, rdma, tcp"),
     ] {
         let output = bench(arguments);

@@ -1,13 +1,14 @@
 //! Active messages.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
 use farside_msgpass::{Endpoint, HandlerId, Message, NodeId};
 
-use super::{Workload, is_stamped, stamp};
+use super::Workload;
 use crate::pair::{PATIENCE, Pair, Role};
+use crate::payload::{Touch, blank};
 
 const TAKE: HandlerId = HandlerId(0);
 const ECHO: HandlerId = HandlerId(1);
@@ -27,19 +28,33 @@ pub(super) struct Active {
     replies: Replies,
     payload: Vec<u8>,
     rounds: u64,
+    arrivals: Arc<Arrivals>,
+}
+
+/// What the handlers share with the loop. One thread runs both.
+#[derive(Default)]
+struct Arrivals {
     /// The round of the last message that arrived.
-    arrived: Arc<AtomicU64>,
+    round: AtomicU64,
+    reads_whole: AtomicBool,
+}
+
+impl Arrivals {
+    #[inline]
+    fn touch(&self) -> Touch {
+        if self.reads_whole.load(Relaxed) { Touch::Whole } else { Touch::Stamp }
+    }
 }
 
 impl Active {
     pub(super) fn new(pair: &Pair, size: usize, replies: Replies) -> Result<Self> {
-        let arrived = Arc::new(AtomicU64::new(0));
+        let arrivals = Arc::new(Arrivals::default());
         let counter = || {
-            let arrived = arrived.clone();
+            let arrivals = arrivals.clone();
             move |message: &Message<'_>| {
-                let round = arrived.load(Relaxed) + 1;
-                assert!(is_stamped(message.payload(), size, round), "round {round} is damaged");
-                arrived.store(round, Relaxed);
+                let round = arrivals.round.load(Relaxed) + 1;
+                assert!(arrivals.touch().finds(message.payload(), size, round), "damaged message");
+                arrivals.round.store(round, Relaxed);
             }
         };
         let (take, echo, echoed) = (counter(), counter(), counter());
@@ -58,13 +73,13 @@ impl Active {
                 Ok(())
             })
             .create(&pair.node)?;
-        let (other, role, payload) = (pair.other, pair.role, vec![0; size]);
-        Ok(Self { endpoint, other, role, replies, payload, rounds: 0, arrived })
+        let (other, role, payload) = (pair.other, pair.role, blank(size));
+        Ok(Self { endpoint, other, role, replies, payload, rounds: 0, arrivals })
     }
 
     #[inline]
     fn wait_for(&self, round: u64) -> Result<()> {
-        Ok(self.endpoint.wait_until(PATIENCE, || self.arrived.load(Relaxed) >= round)?)
+        Ok(self.endpoint.wait_until(PATIENCE, || self.arrivals.round.load(Relaxed) >= round)?)
     }
 }
 
@@ -75,10 +90,11 @@ impl Workload for Active {
         if self.role == Role::Follower {
             return self.wait_for(self.rounds);
         }
+        let touch = self.arrivals.touch();
         for round in first..self.rounds + 1 {
-            stamp(&mut self.payload, round);
+            touch.write(&mut self.payload, round);
             if self.replies == Replies::Each || round == self.rounds {
-                self.arrived.store(round - 1, Relaxed);
+                self.arrivals.round.store(round - 1, Relaxed);
                 self.endpoint.send(self.other, ECHO, &self.payload)?;
                 self.wait_for(round)?;
             } else {
@@ -86,6 +102,10 @@ impl Workload for Active {
             }
         }
         Ok(())
+    }
+
+    fn set_touch(&mut self, touch: Touch) {
+        self.arrivals.reads_whole.store(touch == Touch::Whole, Relaxed);
     }
 
     fn transport(&self) -> String {

@@ -4,8 +4,9 @@ use anyhow::{Result, bail, ensure};
 use farside_sst::NodeId;
 use farside_sst::group::{Delivery, Group, Message};
 
-use super::{Workload, is_stamped, stamp};
+use super::Workload;
 use crate::pair::{PATIENCE, Pair, Role};
+use crate::payload::{Touch, blank, damaged};
 
 /// When the sender pulls its own deliveries.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,6 +23,7 @@ pub(super) struct Multicast {
     role: Role,
     pace: Pace,
     transport: String,
+    touch: Touch,
     payload: Vec<u8>,
     /// The round of the last message that was delivered here.
     delivered: u64,
@@ -32,12 +34,13 @@ impl Multicast {
         let mut group = Group::create(&pair.node, "bench")?;
         ensure!(matches!(group.recv(PATIENCE)?, Delivery::View(_)), "the first view is missing");
         let (other, role, transport) = (pair.other, pair.role, pair.driver()?.to_string());
-        Ok(Self { group, other, role, pace, transport, payload: vec![0; size], delivered: 0 })
+        let (touch, payload) = (Touch::Stamp, blank(size));
+        Ok(Self { group, other, role, pace, transport, touch, payload, delivered: 0 })
     }
 
     #[inline]
     fn send(&mut self, round: u64) -> Result<()> {
-        stamp(&mut self.payload, round);
+        self.touch.write(&mut self.payload, round);
         Ok(self.group.send(&self.payload, PATIENCE)?)
     }
 
@@ -45,8 +48,11 @@ impl Multicast {
     fn check(&mut self, delivery: &Delivery) -> Result<()> {
         self.delivered += 1;
         let (payload, round) = (message(delivery)?.payload(), self.delivered);
-        ensure!(is_stamped(payload, self.payload.len(), round), "round {round} is damaged");
-        Ok(())
+        if self.touch.finds(payload, self.payload.len(), round) {
+            Ok(())
+        } else {
+            Err(damaged(round))
+        }
     }
 
     #[inline]
@@ -107,6 +113,10 @@ impl Workload for Multicast {
         }
         self.wait_for(last)?;
         if self.pace == Pace::Flood { self.pass_receipt() } else { Ok(()) }
+    }
+
+    fn set_touch(&mut self, touch: Touch) {
+        self.touch = touch;
     }
 
     fn transport(&self) -> String {

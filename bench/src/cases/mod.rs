@@ -1,7 +1,9 @@
 //! What is measured. Each case uses the public, safe API, and checks what arrives.
 
 mod active;
+mod allreduce;
 mod group;
+mod stream;
 mod table;
 mod tagged;
 mod write;
@@ -9,9 +11,12 @@ mod write;
 use anyhow::{Result, bail, ensure};
 use farside_sst::group::Group;
 
+use self::active::{Active, Replies};
 use self::group::{Multicast, Pace};
 pub(crate) use self::tagged::Buffers;
+use crate::floor::Floor;
 use crate::pair::Pair;
+use crate::payload::Touch;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Case {
@@ -19,16 +24,37 @@ pub(crate) enum Case {
     AmLatency,
     AmRate,
     TagLatency { buffers: Buffers, queued: u32 },
+    TagRate(Buffers),
+    TagBandwidth(Buffers),
+    Allreduce,
     SstLatency,
     GroupLatency,
     GroupRate,
     WriteLatency,
 }
 
-/// One process's half of a case.
+/// What a case makes of the time of a round.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Figure {
+    HalfRoundTrip,
+    WholeRoundTrip,
+    Call,
+    MessageRate,
+    Bandwidth,
+}
+
+/// One process's part in a case.
 pub(crate) trait Workload {
-    /// Runs this many round trips, or sends this many messages and waits for the last to arrive.
+    /// Runs this many round trips, windows or calls, or sends this many messages and waits for the
+    /// last to arrive.
     fn run(&mut self, rounds: u64) -> Result<()>;
+
+    /// Holds for later rounds. Some cases have nothing to choose: they always check every byte.
+    fn set_touch(&mut self, _: Touch) {}
+
+    fn messages_per_round(&self) -> usize {
+        1
+    }
 
     fn transport(&self) -> String;
 }
@@ -40,10 +66,23 @@ impl Case {
             Self::AmLatency => "am-latency",
             Self::AmRate => "am-rate",
             Self::TagLatency { .. } => "tag-latency",
+            Self::TagRate(_) => "tag-rate",
+            Self::TagBandwidth(_) => "tag-bandwidth",
+            Self::Allreduce => "allreduce",
             Self::SstLatency => "sst-latency",
             Self::GroupLatency => "group-latency",
             Self::GroupRate => "group-rate",
             Self::WriteLatency => "write-latency",
+        }
+    }
+
+    pub(crate) fn figure(self) -> Figure {
+        match self {
+            Self::AmRate | Self::TagRate(_) | Self::GroupRate => Figure::MessageRate,
+            Self::TagBandwidth(_) => Figure::Bandwidth,
+            Self::Allreduce => Figure::Call,
+            Self::GroupLatency => Figure::WholeRoundTrip,
+            _ => Figure::HalfRoundTrip,
         }
     }
 
@@ -54,41 +93,29 @@ impl Case {
             Self::GroupLatency | Self::GroupRate if size > Group::MAX_MESSAGE => {
                 bail!("{} takes a --size of up to {}", self.name(), Group::MAX_MESSAGE)
             }
+            Self::Allreduce if size == 0 || !size.is_multiple_of(size_of::<f64>()) => {
+                bail!("allreduce sums f64s, so it takes a --size of 8, 16, 24 and so on")
+            }
             _ => return Ok(()),
         };
         ensure!(sizes.contains(&size), "{} takes a --size of {sizes:?}", self.name());
         Ok(())
     }
 
-    /// `None` for the floor, which every run sets up.
-    pub(crate) fn set_up(self, pair: &mut Pair, size: usize) -> Result<Option<Box<dyn Workload>>> {
-        Ok(Some(match self {
-            Self::Floor => return Ok(None),
-            Self::AmLatency => Box::new(active::Active::new(pair, size, active::Replies::Each)?),
-            Self::AmRate => Box::new(active::Active::new(pair, size, active::Replies::Last)?),
+    pub(crate) fn set_up(self, pair: &mut Pair, size: usize) -> Result<Box<dyn Workload>> {
+        Ok(match self {
+            Self::Floor => Box::new(Floor::new(pair)?),
+            Self::AmLatency => Box::new(Active::new(pair, size, Replies::Each)?),
+            Self::AmRate => Box::new(Active::new(pair, size, Replies::Last)?),
             Self::TagLatency { buffers, queued } => tagged::set_up(pair, size, buffers, queued)?,
+            Self::TagRate(buffers) | Self::TagBandwidth(buffers) => {
+                stream::set_up(pair, size, buffers)?
+            }
+            Self::Allreduce => Box::new(allreduce::Allreduce::new(pair, size)?),
             Self::SstLatency => table::set_up(pair, size)?,
             Self::GroupLatency => Box::new(Multicast::new(pair, size, Pace::OneAtATime)?),
             Self::GroupRate => Box::new(Multicast::new(pair, size, Pace::Flood)?),
             Self::WriteLatency => Box::new(write::Write::new(pair)?),
-        }))
+        })
     }
-}
-
-/// Puts the round's number at the start of a payload, as far as it fits.
-#[inline]
-fn stamp(payload: &mut [u8], round: u64) {
-    match payload.first_chunk_mut() {
-        Some(start) => *start = round.to_le_bytes(),
-        None => payload.fill(round as u8),
-    }
-}
-
-#[inline]
-fn is_stamped(payload: &[u8], size: usize, round: u64) -> bool {
-    payload.len() == size
-        && match payload.first_chunk() {
-            Some(start) => *start == round.to_le_bytes(),
-            None => payload.iter().all(|&byte| byte == round as u8),
-        }
 }

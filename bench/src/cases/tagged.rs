@@ -1,55 +1,82 @@
-//! Tagged messages.
+//! Tagged messages, there and back.
 
 use std::ops::DerefMut;
+use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use farside_msgpass::{BufferMut, Comm, OwnedBuffer, Rank, SharedBuffer, Tag};
 
-use super::{Workload, is_stamped, stamp};
+use super::Workload;
 use crate::pair::{PATIENCE, Pair, Role};
+use crate::payload::{Touch, blank, damaged};
 
-const TIMED: Tag = Tag(0);
+pub(super) const TIMED: Tag = Tag(0);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub(crate) enum Buffers {
     /// Vectors that requests own
     #[default]
     Owned,
-    /// Slices, in blocking calls
+    /// Slices, in blocking calls or in a scope
     Borrowed,
     /// `SharedBuffer`s that requests own
     Library,
 }
 
 pub(super) fn set_up(
-    pair: &Pair,
+    pair: &mut Pair,
     size: usize,
     buffers: Buffers,
     queued: u32,
 ) -> Result<Box<dyn Workload>> {
-    let world = Comm::world(&pair.node)?;
-    let other = Rank(1 - world.rank().0);
-    for n in 1..=queued {
-        world.send(other, Tag(2 * n), b"")?;
-        // It stays posted until the endpoint closes. An empty vector has nothing to leak.
-        std::mem::forget(world.start_recv(other, Tag(2 * n + 1), Vec::<u8>::new())?);
+    let is_first_size = !pair.has_world();
+    let ends = Ends::new(pair)?;
+    if is_first_size {
+        for n in 1..=queued {
+            ends.world.send(ends.other, Tag(2 * n), b"")?;
+            // It stays posted until the endpoint closes. An empty vector has nothing to leak.
+            std::mem::forget(ends.world.start_recv(
+                ends.other,
+                Tag(2 * n + 1),
+                Vec::<u8>::new(),
+            )?);
+        }
+        pair.node.barrier(PATIENCE)?;
     }
-    pair.node.barrier(PATIENCE)?;
-    let (ends, vector) = (Ends { world, other, role: pair.role }, || vec![0; size]);
+    let vector = || blank(size);
     Ok(match buffers {
         Buffers::Borrowed => PingPong::boxed(ends, Borrowed(vector()), Borrowed(vector())),
         Buffers::Owned => PingPong::boxed(ends, Owned(Some(vector())), Owned(Some(vector()))),
         Buffers::Library => {
-            let shared = || SharedBuffer::zeroed(size).map(|buffer| Owned(Some(buffer)));
-            PingPong::boxed(ends, shared()?, shared()?)
+            PingPong::boxed(ends, Owned(Some(shared(size)?)), Owned(Some(shared(size)?)))
         }
     })
 }
 
-struct Ends {
-    world: Comm,
-    other: Rank,
-    role: Role,
+pub(super) fn shared(size: usize) -> Result<SharedBuffer<u8>> {
+    let mut buffer = SharedBuffer::zeroed(size)?;
+    buffer.copy_from_slice(&blank(size));
+    Ok(buffer)
+}
+
+pub(super) struct Ends {
+    pub(super) world: Rc<Comm>,
+    pub(super) other: Rank,
+    pub(super) role: Role,
+    pub(super) touch: Touch,
+}
+
+impl Ends {
+    pub(super) fn new(pair: &mut Pair) -> Result<Self> {
+        let other = Rank((pair.role == Role::Leader).into());
+        Ok(Self { world: pair.world()?, other, role: pair.role, touch: Touch::Stamp })
+    }
+
+    pub(super) fn transport(&self) -> String {
+        let Self { world, other, .. } = self;
+        let name = world.peer(*other).and_then(|peer| world.endpoint().transport(peer.id()));
+        name.unwrap_or_default().to_owned()
+    }
 }
 
 /// A buffer, and the calls that suit it.
@@ -64,15 +91,15 @@ struct Borrowed(Vec<u8>);
 
 impl Carrier for Borrowed {
     #[inline]
-    fn send(&mut self, Ends { world, other, .. }: &Ends, round: u64) -> Result<()> {
-        stamp(&mut self.0, round);
+    fn send(&mut self, Ends { world, other, touch, .. }: &Ends, round: u64) -> Result<()> {
+        touch.write(&mut self.0, round);
         Ok(world.send(*other, TIMED, &self.0)?)
     }
 
     #[inline]
-    fn receive(&mut self, Ends { world, other, .. }: &Ends, round: u64) -> Result<bool> {
+    fn receive(&mut self, Ends { world, other, touch, .. }: &Ends, round: u64) -> Result<bool> {
         let count = world.recv(*other, TIMED, &mut self.0)?.count();
-        Ok(is_stamped(&self.0[..count], self.0.len(), round))
+        Ok(touch.finds(&self.0[..count], self.0.len(), round))
     }
 }
 
@@ -81,19 +108,19 @@ struct Owned<B>(Option<B>);
 
 impl<B: OwnedBuffer + BufferMut + DerefMut<Target = [u8]>> Carrier for Owned<B> {
     #[inline]
-    fn send(&mut self, Ends { world, other, .. }: &Ends, round: u64) -> Result<()> {
+    fn send(&mut self, Ends { world, other, touch, .. }: &Ends, round: u64) -> Result<()> {
         let mut buffer = self.0.take().context("an earlier send failed")?;
-        stamp(&mut buffer, round);
+        touch.write(&mut buffer, round);
         self.0 = Some(world.start_send(*other, TIMED, buffer)?.wait()?.0);
         Ok(())
     }
 
     #[inline]
-    fn receive(&mut self, Ends { world, other, .. }: &Ends, round: u64) -> Result<bool> {
+    fn receive(&mut self, Ends { world, other, touch, .. }: &Ends, round: u64) -> Result<bool> {
         let buffer = self.0.take().context("an earlier receive failed")?;
         let (buffer, status) = world.start_recv(*other, TIMED, buffer)?.wait()?;
         let buffer = self.0.insert(buffer);
-        Ok(is_stamped(&buffer[..status.count()], buffer.len(), round))
+        Ok(touch.finds(&buffer[..status.count()], buffer.len(), round))
     }
 }
 
@@ -117,7 +144,9 @@ impl<C: Carrier> Workload for PingPong<C> {
             if ends.role == Role::Leader {
                 outgoing.send(ends, round)?;
             }
-            ensure!(incoming.receive(ends, round)?, "round {round} is damaged");
+            if !incoming.receive(ends, round)? {
+                return Err(damaged(round));
+            }
             if ends.role == Role::Follower {
                 outgoing.send(ends, round)?;
             }
@@ -126,9 +155,11 @@ impl<C: Carrier> Workload for PingPong<C> {
         Ok(())
     }
 
+    fn set_touch(&mut self, touch: Touch) {
+        self.ends.touch = touch;
+    }
+
     fn transport(&self) -> String {
-        let Ends { world, other, .. } = &self.ends;
-        let name = world.peer(*other).and_then(|peer| world.endpoint().transport(peer.id()));
-        name.unwrap_or_default().to_owned()
+        self.ends.transport()
     }
 }
