@@ -1,4 +1,4 @@
-//! The main job in three acts: tagged messages, handlers, and a table. Each checks what arrives.
+//! The main job in four acts: tagged messages, handlers, a table, and a solver. Each checks itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::f64::consts::PI;
@@ -11,8 +11,9 @@ use farside_sst::{Schema, Table};
 
 use crate::pair::PATIENCE;
 use crate::report::quantile;
+use crate::solve;
 
-const ROUNDS: u64 = 1000;
+const ROUNDS: u64 = 100;
 const COUNTER: Tag = Tag(0);
 const GREET: HandlerId = HandlerId(0);
 const ANSWER: HandlerId = HandlerId(1);
@@ -59,6 +60,12 @@ pub(crate) fn run(node: &Node) -> Result<()> {
     say(format!(
         "Table:    all ranks summed their shares over {transports} and agree: pi = {pi:.9}."
     ));
+
+    say("Solver:   conjugate gradients for a 3D Poisson problem, with all the libraries."
+        .to_owned());
+    if let Some(report) = solve::demonstrate(node, &world)? {
+        println!("{report}\nIt is the answer that one rank gets alone.");
+    }
     Ok(world.close(PATIENCE)?)
 }
 

@@ -1,6 +1,9 @@
 //! `cargo xtask demo`: builds `farside-bench` and runs its demo.
 
+use std::env;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -11,6 +14,10 @@ use crate::{cargo, device};
 
 /// More than connecting alone would send, and far fewer than the demo's messages.
 const FEWEST_PACKETS: u64 = 100;
+/// So that a job on several hosts has both kinds of link.
+const RANKS_PER_HOST: u32 = 2;
+/// What the solver says on two hosts.
+const FACES_ON_TWO_HOSTS: [&str; 2] = ["shm: ranks 0-1, 2-3", "rdma: ranks 0-2, 1-3"];
 
 /// What carries the demo's traffic.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -47,7 +54,10 @@ pub(crate) fn run_in(lab: &Lab, profile: Profile) -> Result<()> {
 /// The half of [`run_in`] that runs on each host: the device must have carried the traffic.
 pub(crate) fn run_on_device(bench: &Path) -> Result<()> {
     let before = device::sent_packets()?;
-    start(bench, "rdma")?;
+    match (number("LAB_HOST"), number("LAB_HOSTS")) {
+        (Some(host), Some(hosts @ 2..)) => start_across(bench, host, hosts)?,
+        _ => start(bench, "rdma")?,
+    }
     let sent = device::sent_packets()?.saturating_sub(before);
     println!("the RDMA device sent {sent} packets");
     ensure!(
@@ -70,4 +80,36 @@ fn build(profile: Profile) -> Result<PathBuf> {
 fn start(bench: &Path, transport: &str) -> Result<()> {
     let shell = Shell::new()?;
     Ok(cmd!(shell, "{bench} demo --transport {transport}").run()?)
+}
+
+/// Runs this host's ranks, which use shared memory between them and RDMA to the rest.
+fn start_across(bench: &Path, host: u32, hosts: u32) -> Result<()> {
+    let start = |place: u32| {
+        Command::new(bench)
+            .arg("demo")
+            .env("FARSIDE_RANK", (host * RANKS_PER_HOST + place).to_string())
+            .env("FARSIDE_SIZE", (hosts * RANKS_PER_HOST).to_string())
+            .env("FARSIDE_TRANSPORT", "shm,rdma")
+            .stdout(Stdio::piped())
+            .spawn()
+    };
+    let mut printed = Vec::new();
+    for mut rank in (0..RANKS_PER_HOST).map(start).collect::<Result<Vec<_>, _>>()? {
+        for line in BufReader::new(rank.stdout.take().expect("it is piped")).lines() {
+            printed.push(line.inspect(|line| println!("{line}"))?);
+        }
+        let status = rank.wait()?;
+        ensure!(status.success(), "a rank of the demo ended with {status}");
+    }
+    if (host, hosts) == (0, 2) {
+        for faces in FACES_ON_TWO_HOSTS {
+            let is_printed = printed.iter().any(|line| line.ends_with(faces));
+            ensure!(is_printed, "the solver's faces did not go by {faces}");
+        }
+    }
+    Ok(())
+}
+
+fn number(variable: &str) -> Option<u32> {
+    env::var(variable).ok()?.parse().ok()
 }

@@ -1,10 +1,142 @@
-//! `farside-bench solve`.
+//! `farside-bench solve`: conjugate gradients for a Poisson problem, on any number of ranks.
+//!
+//! Farside is in [`halo`] (a pool, and messages that overlap with work), [`cg`] (allreduce) and
+//! [`progress`] (a table). The rest is arithmetic.
 
-use anyhow::{Result, bail};
+mod cg;
+mod field;
+mod grid;
+mod halo;
+mod problem;
+mod progress;
+mod report;
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Options {}
+use std::time::Instant;
 
-pub(crate) fn run(_: farside_fabric::NodeBuilder, _: &Options) -> Result<()> {
-    bail!("not written yet")
+use anyhow::{Result, ensure};
+use clap::{Args, value_parser};
+use farside_msgpass::{Comm, Max, Node, NodeBuilder};
+use nix::sys::sysinfo::sysinfo;
+
+use self::field::Field;
+use self::grid::Grid;
+use self::halo::Halo;
+use self::progress::Progress;
+use self::report::Report;
+use crate::pair::PATIENCE;
+
+#[derive(Debug, Args)]
+pub(crate) struct Options {
+    /// How many to start, when no launcher has
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..=64))]
+    processes: u32,
+
+    /// Unknowns along each edge of the cube; the spacing is 1 / (POINTS + 1)
+    #[arg(long, default_value_t = 127, value_parser = value_parser!(u16).range(1..))]
+    points: u16,
+
+    #[command(flatten)]
+    goal: Goal,
+
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, Debug, Args)]
+struct Goal {
+    /// Stop when the residual has fallen to this part of the first
+    #[arg(long, default_value = "1e-8", allow_negative_numbers = true, value_parser = tolerance)]
+    tolerance: f64,
+
+    /// Fail if it has not after this many
+    #[arg(long, value_name = "COUNT", default_value_t = 100_000,
+          value_parser = value_parser!(u32).range(1..))]
+    max_iterations: u32,
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    let tolerance = text.parse().ok().filter(|number| (1e-15..1.0).contains(number));
+    tolerance.ok_or("expected a number that is at least 1e-15, and less than 1")
+}
+
+pub(crate) fn run(builder: NodeBuilder, options: &Options) -> Result<()> {
+    let &Options { processes, points, goal, json } = options;
+    crate::in_job(builder, processes, |node| {
+        let world = Comm::world(node)?;
+        let grid = Grid::new(points.into(), world.size())?;
+        let (_, report) = solve(node, &world, grid, goal)?;
+        world.close(PATIENCE)?;
+
+        let Some(report) = report else { return Ok(()) };
+        println!("{}", if json { serde_json::to_string(&report)? } else { report.to_string() });
+        ensure!(
+            report.converged,
+            "the residual is still {:.2e} after {} iterations; raise --max-iterations or --tolerance",
+            report.residual,
+            report.iterations,
+        );
+        Ok(())
+    })
+}
+
+/// Solves a small problem together, and then on each rank alone. The answers must be the same.
+pub(crate) fn demonstrate(node: &Node, world: &Comm) -> Result<Option<Report>> {
+    const GOAL: Goal = Goal { tolerance: 1e-8, max_iterations: 100_000 };
+    let grid = (9..).find_map(|points| Grid::new(points, world.size()).ok());
+    let grid = grid.expect("some grid has as many planes as there are ranks");
+    let (together, report) = solve(node, world, grid, GOAL)?;
+
+    let (only_us, whole) = (Comm::from_peers(node, "alone", [])?, Grid::new(grid.points, 1)?);
+    let mut halo = Halo::new(node, &only_us, whole)?;
+    let (alone, _) = cg::solve(&only_us, whole, &mut halo, GOAL, |_| Ok(()))?;
+
+    let distance = max(world, together.distance(|point| alone[point]))?;
+    ensure!(distance < 1e-7, "the answer is {distance:e} away from that of one rank");
+    Ok(report)
+}
+
+/// Gives each rank its block of the solution, and rank 0 the report.
+fn solve(node: &Node, world: &Comm, grid: Grid, goal: Goal) -> Result<(Field, Option<Report>)> {
+    check_memory(world, grid)?;
+    let mut halo = Halo::new(node, world, grid)?;
+    let mut progress = Progress::new(node, world, goal.tolerance)?;
+
+    let start = Instant::now();
+    let (solution, last) = cg::solve(world, grid, &mut halo, goal, |step| progress.publish(step))?;
+    let seconds = start.elapsed().as_secs_f64();
+    progress.finish()?;
+
+    let report = Report {
+        points: grid.points,
+        blocks: grid.blocks,
+        converged: last.residual <= goal.tolerance,
+        iterations: last.iteration,
+        residual: last.residual,
+        max_error: max(world, solution.distance(|point| problem::solution(grid, point)))?,
+        norm: cg::sum(world, solution.dot(&solution))?.sqrt(),
+        seconds,
+        links: report::gather(world, &halo.links()?)?,
+    };
+    Ok((solution, (world.rank() == 0).then_some(report)))
+}
+
+/// Linux grants more memory than it has, and then kills a process without a word.
+fn check_memory(world: &Comm, grid: Grid) -> Result<()> {
+    let each = cg::FIELDS * grid.block(world.rank()).padded().len() * size_of::<f64>();
+    let (needed, present) = (each as u64, sysinfo()?.ram_total());
+    ensure!(
+        needed <= present,
+        "a block takes {} MiB, and this host has {} MiB; lower --points, or use more hosts",
+        needed >> 20,
+        present >> 20,
+    );
+    Ok(())
+}
+
+/// Over all ranks.
+fn max(world: &Comm, ours: f64) -> Result<f64> {
+    let mut largest = [ours];
+    world.allreduce(&mut largest, Max)?;
+    Ok(largest[0])
 }
