@@ -40,6 +40,7 @@ fn a_fixed_port_is_node_0s_alone() {
         let address = (Ipv4Addr::from_bits(0x7f80_0000 | launcher), 20_000).into();
         let node = Node::builder().listen(address).from_env_or_spawn(2).unwrap();
         assert_eq!(node.address() == address, node.id() == NodeId(0));
+        assert_eq!((node.local_rank(), node.local_size()), (node.id().0, 2));
         node.wait_for_copies(Duration::from_secs(60)).unwrap();
     });
 }

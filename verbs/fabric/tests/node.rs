@@ -1,13 +1,14 @@
 //! Joining, leaving and meeting, with every node in this process.
 
+use std::env;
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::{local_job, run_job};
-use farside_fabric::{Departure, Driver, Error, Node, NodeId};
+use farside_fabric::internal::{Presence, encode, local_job, run_job};
+use farside_fabric::{Departure, Driver, Error, Node, NodeId, Window};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(100);
@@ -36,6 +37,8 @@ fn all_join(ids: [u32; 3], join: impl Fn(NodeId) -> farside_fabric::Result<Node>
                 let node = join(NodeId(id)).unwrap();
                 let peers = node.peers().into_iter().map(|peer| peer.id().0);
                 assert!(peers.eq(ids.into_iter().filter(|&other| other != id)));
+                let place = ids.iter().position(|&other| other == id).unwrap() as u32;
+                assert_eq!((node.local_rank(), node.local_size()), (place, 3));
                 node.barrier(PATIENCE).unwrap();
             });
             thread::sleep(PAUSE / 4);
@@ -50,12 +53,69 @@ fn nodes_join_from_an_address_map_in_any_order() {
     all_join(ids, |id| Node::from_addresses(id, map));
 }
 
+/// A free port on an address that others use too, below those that the kernel hands out.
+fn free_port(host: &str) -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let port =
+        || 21_000 + (16 * std::process::id() + NEXT.fetch_add(1, Ordering::Relaxed)) % 11_000;
+    let mut addresses = std::iter::repeat_with(|| format!("{host}:{}", port())).take(100);
+    addresses.find(|address| TcpListener::bind(address).is_ok()).expect("a free port")
+}
+
 #[test]
-fn nodes_join_from_a_cluster_file() {
+fn nodes_join_from_a_cluster_file_that_windows_saved_with_a_host_name() {
+    join_from_file([free_port("localhost"), free_port("localhost"), fixed_address().to_string()]);
+}
+
+#[test]
+#[ignore = "needs IPv6, which the lab has and many containers lack"]
+fn nodes_join_from_a_cluster_file_that_mixes_ipv6_and_ipv4() {
+    join_from_file([free_port("[::1]"), fixed_address().to_string(), free_port("[::1]")]);
+}
+
+fn join_from_file([first, second, third]: [String; 3]) {
+    let text = format!(
+        "\u{feff}key = 'from the file'\r\n[nodes]\r\n\
+         0 = '{first}'\r\n1 = '{second}'\r\n2 = '{third}'\r\n"
+    );
+    let file = file_with(text.as_bytes());
+    all_join([0, 1, 2], |id| {
+        let node = Node::builder().transports([Driver::Tcp]).from_cluster_file(id, file.path())?;
+        Window::create(&node, "data goes the same way", 1)?;
+        Ok(node)
+    });
+}
+
+fn file_with(bytes: &[u8]) -> tempfile::NamedTempFile {
     let mut file = tempfile::NamedTempFile::new().unwrap();
-    writeln!(file, "key = 'from the file'\n[nodes]").unwrap();
-    (0..3).for_each(|id| writeln!(file, "{id} = '{}'", fixed_address()).unwrap());
-    all_join([0, 1, 2], |id| Node::from_cluster_file(id, file.path()));
+    file.write_all(bytes).unwrap();
+    file
+}
+
+#[test]
+fn a_cluster_file_that_cannot_work_says_why() {
+    let clean = "[nodes]\n0 = '127.0.0.1:7000'\n1 = '127.0.0.1:7001'\n";
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (bytes, message) in [
+        (utf16(clean), "save it as UTF-8"),
+        (utf16(&format!("\u{feff}{clean}")), "save it as UTF-8"),
+        (clean.replace("1 =", "0 =").into_bytes(), "line 3: `0` is listed twice"),
+        (clean.replace("7001", "7000").into(), "nodes 0 and 1 are both at 127.0.0.1:7000"),
+        (clean.replace("0 =", "2 =").into(), "node 0 has no address; the job has nodes 1, 2"),
+    ] {
+        let error = Node::from_cluster_file(NodeId(0), file_with(&bytes).path()).unwrap_err();
+        assert!(error.to_string().contains(message), "{error}");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab, which also runs it across two guests"]
+fn a_node_counts_only_the_members_on_its_own_host() {
+    let hosts = env::var("LAB_HOSTS").map_or(1, |hosts| hosts.parse().unwrap());
+    run_job(2 * hosts, Driver::Tcp, |node| {
+        // The nodes are dealt out to the hosts in turn.
+        assert_eq!((node.local_rank(), node.local_size()), (node.id().0 / hosts, 2));
+    });
 }
 
 #[test]
@@ -90,8 +150,45 @@ fn a_wrong_key_a_taken_id_a_wrong_address_and_a_busy_port_are_named() {
     let misdialled = alone(3).add_node(NodeId(9), host.address(), PATIENCE).unwrap_err();
     assert!(misdialled.to_string().contains("that is the address of node 0"));
     let busy = Node::builder().listen(host.address()).alone(NodeId(4)).unwrap_err();
-    assert!(busy.to_string().contains(&format!("cannot listen on {}", host.address())));
+    let busy = busy.to_string();
+    assert!(busy.contains(&host.address().to_string()) && busy.contains("another port"), "{busy}");
     assert_eq!(host.peers(), [member.as_peer()]);
+}
+
+/// Plays a later release, which is possible because the greeting's layout can never change.
+fn greet_as_versions_7_to_9(mut stream: TcpStream) {
+    let greeting = encode(&(*b"farside\0", 7..=9_u16, [0_u8; 32]));
+    stream.write_all(&[&(greeting.len() as u32).to_le_bytes()[..], &greeting].concat()).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut theirs = Vec::new();
+    stream.read_to_end(&mut theirs).unwrap();
+    assert!(theirs[4..].starts_with(b"farside\0"), "it must greet us, so that we can tell too");
+}
+
+#[test]
+fn a_protocol_version_that_is_too_new_is_named_whichever_side_dials() {
+    const MESSAGE: &str = "it speaks protocol versions 7..=9 and this node speaks 1..=1";
+    let newer = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let refusal = thread::scope(|scope| {
+        scope.spawn(|| greet_as_versions_7_to_9(newer.accept().unwrap().0));
+        alone(1).add_node(NodeId(0), newer.local_addr().unwrap(), PATIENCE).unwrap_err()
+    });
+    assert!(refusal.to_string().contains(MESSAGE), "{refusal}");
+
+    let map = [0, 1].map(|id| (NodeId(id), fixed_address()));
+    let builder = Node::builder().join_timeout(Duration::from_secs(2));
+    let waiting = thread::spawn(move || builder.from_addresses(NodeId(0), map).unwrap_err());
+    while !waiting.is_finished() {
+        match TcpStream::connect(map[0].1) {
+            Ok(stream) => {
+                greet_as_versions_7_to_9(stream);
+                break;
+            }
+            Err(_) => thread::sleep(PAUSE / 10),
+        }
+    }
+    let late = waiting.join().unwrap().to_string();
+    assert!(late.contains("node 1 to join") && late.contains(MESSAGE), "{late}");
 }
 
 #[test]
@@ -185,4 +282,19 @@ fn a_job_past_the_limit_is_refused() {
     let map = (0..=Node::MAX_NODES).map(|id| (NodeId(id), (Ipv4Addr::LOCALHOST, 1).into()));
     let error = Node::from_addresses(NodeId(0), map).unwrap_err();
     assert_eq!(error.to_string(), "a job has 1 to 4096 nodes, not 4097");
+}
+
+#[test]
+fn a_name_or_a_control_message_past_its_limit_is_refused_without_waiting_for_a_peer() {
+    let nodes = local_job(2, &Node::builder());
+    let error = Window::create(&nodes[0], &"n".repeat(256), 1).unwrap_err();
+    assert_eq!(error.to_string(), "a name has at most 255 bytes");
+    Window::create(&alone(0), &"n".repeat(255), 1).unwrap();
+
+    let description = "d".repeat(8 << 20);
+    let opened = Presence::establish(&nodes[0], ("table", "wordy"), None, None, |meeting| {
+        meeting.gather(&description)
+    });
+    let error = opened.unwrap_err().to_string();
+    assert_eq!(error, "table `wordy` takes over 8388608 bytes to describe");
 }

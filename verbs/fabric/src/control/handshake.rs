@@ -14,37 +14,20 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{self as unix, UnixStream};
+use std::os::unix::net::UnixStream;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::card::Card;
 use super::key::{Key, Proof, random};
 use super::wire::{Wire, decode, encode};
-use crate::{NodeId, Peer};
+use crate::NodeId;
 
 const MAGIC: [u8; 8] = *b"farside\0";
 const VERSIONS: RangeInclusive<u16> = 1..=1;
 /// The most that is read from someone who has proved nothing yet.
 const MAX_MESSAGE: usize = 1024;
-
-/// What a node tells its peers about itself.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Card {
-    pub(crate) peer: Peer,
-    pub(crate) address: SocketAddr,
-    pub(super) pid: u32,
-    pub(super) host: String,
-    /// A random name for its Unix socket. Whoever can connect to it is on the same host.
-    pub(super) local_name: u128,
-}
-
-impl Card {
-    pub(super) fn local_address(&self) -> io::Result<unix::SocketAddr> {
-        unix::SocketAddr::from_abstract_name(format!("farside-node-{:032x}", self.local_name))
-    }
-}
 
 /// Names one data stream that a node expects from a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -7,7 +7,8 @@ use std::sync::{Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::handshake::{Card, Ticket};
+use super::card::Card;
+use super::handshake::Ticket;
 use super::mailbox::{Mail, Mailbox};
 use super::mesh::News;
 use super::wire::{MAX_MESSAGE, Wire, decode, encode};

@@ -6,16 +6,16 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::handshake::{Answer, Card, Dial, DialError, Purpose, Request, Verdict};
-use super::key::{Key, random};
+use super::card::Card;
+use super::handshake::{Answer, Dial, DialError, Purpose, Request, Verdict};
+use super::key::Key;
 use super::member::{Farewell, Member};
 use super::service::Token;
 use super::wire::Wire;
 use super::witness::{Witness, Witnesses};
-use crate::error::During;
 use crate::peer::Loss;
 use crate::wait::{Interest, Poller, Signal, Sleeper, Step, wait};
-use crate::{Deadline, Departure, Error, NodeId, Peer, Result, Sleep, lock};
+use crate::{Deadline, Departure, Error, NodeId, Result, Sleep, lock};
 
 /// The state that a node's callers share with its service thread.
 #[derive(Debug)]
@@ -47,15 +47,7 @@ pub(crate) enum News {
 }
 
 impl Mesh {
-    pub(super) fn new(id: NodeId, address: SocketAddr, key: Key) -> Result<Self> {
-        let host = nix::unistd::gethostname().during("read the host's name")?;
-        let card = Card {
-            peer: Peer::new(id, u32::from_le_bytes(random()?)),
-            address,
-            pid: std::process::id(),
-            host: host.to_string_lossy().into_owned(),
-            local_name: u128::from_le_bytes(random()?),
-        };
+    pub(super) fn new(card: Card, key: Key) -> Result<Self> {
         let (witnesses, roll, subscribers) = Default::default();
         let (poller, nudge) = (Poller::new()?, Signal::new()?);
         Ok(Self { card, key, poller, witnesses, nudge, roll, subscribers })
@@ -95,6 +87,12 @@ impl Mesh {
     pub(super) fn close(&self) -> Vec<Arc<Member>> {
         lock(&self.roll).closed = true;
         self.members()
+    }
+
+    /// Leaves a job that could not form, and tells those who had come why.
+    pub(crate) fn give_up(&self, error: &Error) {
+        let farewell = Farewell::new(Departure::Left, format!("gave up: {error}"), None);
+        self.close().iter().for_each(|member| member.say_goodbye(farewell.clone()));
     }
 
     /// Why the last caller was turned away, which often explains a node that never arrives.
@@ -141,6 +139,11 @@ impl Mesh {
         let duplicate = known.as_ref().is_some_and(|known| known.peer() != caller.peer);
         let verdict = match (purpose, &known) {
             _ if roll.closed => Verdict::Refused("it is leaving the job".to_owned()),
+            _ if caller.is_of_another_job_than(&self.card) => Verdict::Refused(
+                "the two are in different jobs; give each job its own FARSIDE_ROOT, or all ranks \
+                 of one job the same FARSIDE_JOB"
+                    .to_owned(),
+            ),
             _ if them == us || duplicate => {
                 Verdict::Refused(format!("the job already has a node {them}"))
             }

@@ -1,6 +1,7 @@
 //! The control mesh: one authenticated TCP connection between each two nodes, which carries
 //! set-up, barriers and heartbeats, and never data.
 
+mod card;
 mod handshake;
 mod key;
 mod mailbox;
@@ -10,6 +11,7 @@ mod service;
 mod wire;
 mod witness;
 
+pub(crate) use card::JobId;
 pub(crate) use handshake::{Dial, DialError, Purpose, Ticket};
 pub(crate) use key::Key;
 pub(crate) use member::{Farewell, Member, Rendezvous};

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::card::{Card, JobId};
 use super::handshake::{Answer, DialError};
 use super::key::Key;
 use super::member::Farewell;
@@ -37,9 +38,16 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) fn start(id: NodeId, at: SocketAddr, key: Key, timeout: Duration) -> Result<Self> {
-        let tcp = TcpListener::bind(at).during(format_args!("listen on {at}"))?;
-        let mesh = Arc::new(Mesh::new(id, tcp.local_addr().during("listen")?, key)?);
+    pub(crate) fn start(
+        (id, job): (NodeId, Option<JobId>),
+        at: SocketAddr,
+        key: Key,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let tcp = (TcpListener::bind(at).map_err(with_cure))
+            .during(format_args!("listen on {at} as node {id}"))?;
+        let card = Card::new(id, job, tcp.local_addr().during("listen")?)?;
+        let mesh = Arc::new(Mesh::new(card, key)?);
         let unix = (mesh.card.local_address().and_then(|name| UnixListener::bind_addr(&name)))
             .during("listen on a Unix socket")?;
         tcp.set_nonblocking(true).and(unix.set_nonblocking(true)).during("listen")?;
@@ -77,6 +85,18 @@ impl Drop for Service {
         self.stop.raise();
         let _ = self.thread.take().map(JoinHandle::join);
     }
+}
+
+fn with_cure(error: io::Error) -> io::Error {
+    let cure = match error.kind() {
+        io::ErrorKind::AddrInUse => "choose another port, unless this node was started twice",
+        io::ErrorKind::AddrNotAvailable => {
+            "no interface here has that address, so check the node's id, or set FARSIDE_LISTEN"
+        }
+        io::ErrorKind::PermissionDenied => "choose a port above 1023",
+        _ => return error,
+    };
+    io::Error::new(error.kind(), format!("{error}; {cure}"))
 }
 
 /// What a descriptor in the mesh's poller is.

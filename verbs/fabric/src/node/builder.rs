@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::cluster::Cluster;
 use super::launcher::Launch;
 use super::{Node, Shared, join};
-use crate::control::{Key, Service};
+use crate::control::{JobId, Key, Service};
 use crate::rdma::Adapter;
 use crate::settings::{self, Settings, variable};
 use crate::{Error, NodeId, Result};
@@ -29,6 +29,7 @@ pub struct NodeBuilder {
     transports: Option<Vec<String>>,
     peer_timeout: Option<Duration>,
     join_timeout: Option<Duration>,
+    job: Option<JobId>,
 }
 
 #[allow(clippy::wrong_self_convention, reason = "named after the constructors of `Node`")]
@@ -78,7 +79,8 @@ impl NodeBuilder {
     /// and `FARSIDE_SIZE` describe.
     ///
     /// On one host that takes no settings. On several, set `FARSIDE_ROOT` to a host and port
-    /// where rank 0 can listen, and `FARSIDE_KEY`.
+    /// where rank 0 can listen, and `FARSIDE_KEY`. Ranks that you start one by one, from different
+    /// shells or containers, find each other on one host by a name in `FARSIDE_JOB`.
     pub fn from_env(self) -> Result<Node> {
         join::launched(self, &Launch::from_env()?.ok_or(Error::NoLauncher)?)
     }
@@ -129,6 +131,11 @@ impl NodeBuilder {
         self.start(id, (Ipv4Addr::LOCALHOST, 0).into())
     }
 
+    /// Makes the node refuse those of any other named job.
+    pub(super) fn in_job(self, job: Option<JobId>) -> Self {
+        Self { job, ..self }
+    }
+
     /// Leaves the root's port to the root, which may have run this same builder on this host.
     pub(super) fn beside(mut self, root: SocketAddr) -> Self {
         if let Some(listen) = self.listen.as_mut().filter(|listen| listen.port() == root.port()) {
@@ -151,7 +158,7 @@ impl NodeBuilder {
         let key = Key::from_phrase(secret.as_deref().unwrap_or_default());
         Ok(Node(Arc::new(Shared {
             rdma_adapter: Adapter::new(settings.rdma.as_ref())?,
-            service: Service::start(id, address, key, settings.peer_timeout)?,
+            service: Service::start((id, self.job), address, key, settings.peer_timeout)?,
             settings,
             has_key: secret.is_some(),
             open_names: Mutex::default(),
@@ -167,6 +174,7 @@ impl NodeBuilder {
     }
 
     pub(super) fn settings(&self) -> Result<Settings> {
+        settings::check_names()?;
         let timeout = |set, name, usual| {
             let timeout = or_variable(set, name, settings::seconds)?;
             match timeout.unwrap_or(Duration::from_secs(usual)) {

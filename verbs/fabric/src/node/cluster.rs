@@ -23,16 +23,20 @@ struct File {
 
 impl Cluster {
     pub(super) fn read(path: &Path) -> Result<Self> {
-        (std::fs::read_to_string(path).map_err(|error| error.to_string()))
-            .and_then(|text| Self::parse(&text))
+        (std::fs::read(path).map_err(|error| error.to_string()))
+            .and_then(|bytes| Self::parse(as_text(&bytes)?))
             .map_err(|problem| Error::ClusterFile { path: path.to_owned(), problem })
     }
 
     fn parse(text: &str) -> Result<Self, String> {
         // The library's own message quotes the line, which may hold the key.
         let file: File = toml::from_str(text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            format!("line {}: {}", before.matches('\n').count() + 1, error.message())
+            let span = error.span().unwrap_or_default();
+            let line = text.get(..span.start).unwrap_or_default().matches('\n').count() + 1;
+            match (error.message(), text.get(span)) {
+                ("duplicate key", Some(name)) => format!("line {line}: `{name}` is listed twice"),
+                (message, _) => format!("line {line}: {message}"),
+            }
         })?;
         super::join::check_size(file.nodes.len()).map_err(|error| error.to_string())?;
         let mut nodes = BTreeMap::new();
@@ -47,6 +51,12 @@ impl Cluster {
         }
         Ok(Self { key: file.key, nodes })
     }
+}
+
+fn as_text(bytes: &[u8]) -> Result<&str, String> {
+    // Without a byte-order mark, UTF-16 passes for UTF-8 with many zeros.
+    (str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')))
+        .ok_or_else(|| "it is not UTF-8 text; save it as UTF-8".to_owned())
 }
 
 #[cfg(test)]
@@ -75,7 +85,7 @@ mod tests {
         for (from, to, message) in [
             ("\"secret\"", "\"secret", "line 1"),
             ("[nodes]", "[node]", "line 2: unknown field `node`"),
-            ("10 =", "0 =", "line 4: duplicate key"),
+            ("10 =", "0 =", "line 4: `0` is listed twice"),
             ("10 =", "00 =", "node 0 is listed twice"),
             ("10 =", "alpha =", "\"alpha\" under [nodes] is no node id"),
             (":7000", "", "node 0 is at \"127.0.0.1\": expected host:port"),

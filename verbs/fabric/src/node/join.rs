@@ -1,11 +1,15 @@
 //! How the nodes of a new job connect: each dials the lower ids, and waits for the higher.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{Resource, getrlimit};
 
 use super::builder::check_key;
 use super::copies::Copies;
+use super::desk::Desk;
 use super::launcher::Launch;
 use super::{Node, NodeBuilder, name_nodes, worst};
 use crate::control::{Key, decode, encode};
@@ -15,6 +19,7 @@ use crate::{Deadline, Error, NodeId, Result, Sleep, lock};
 const ROOT: NodeId = NodeId(0);
 /// The name under which the root posts every rank's address.
 const DIRECTORY: &str = "directory";
+const ROOTS_HEAD_START: Duration = Duration::from_secs(10);
 
 pub(super) fn mapped(
     builder: NodeBuilder,
@@ -26,21 +31,25 @@ pub(super) fn mapped(
         let listed = name_nodes(addresses.keys().copied());
         return Err(Error::Invalid(format!("node {id} has no address; the job has {listed}")));
     };
+    check_distinct(addresses)?;
+    check_descriptors(addresses.len())?;
     let has_key = builder.secret()?.is_some();
     addresses.values().try_for_each(|&address| check_key(has_key, address))?;
 
     let mut deadline = deadline(&builder)?;
     let node = builder.start(id, own)?;
-    for (&lower, &address) in addresses.range(..id) {
-        node.add_node(lower, address, deadline)?;
-    }
-    // No barrier follows, so that a newcomer can join a running job this way.
-    await_members(&node, addresses.keys().copied(), &mut deadline, || Ok(()))?;
-    Ok(node)
+    form(node, |node| {
+        for (&lower, &address) in addresses.range(..id) {
+            node.add_node(lower, address, deadline)?;
+        }
+        // No barrier follows, so that a newcomer can join a running job this way.
+        await_members(node, addresses.keys().copied(), &mut deadline, || Ok(()))
+    })
 }
 
 pub(super) fn spawned(builder: NodeBuilder, size: u32) -> Result<Node> {
     check_size(size as usize)?;
+    check_descriptors(size as usize)?;
     let deadline = deadline(&builder)?;
     // The copies run the same builder, so a key that it sets is theirs too.
     let key = builder.secret()?.map_or_else(Key::random_phrase, Ok)?;
@@ -60,33 +69,39 @@ pub(super) fn spawned(builder: NodeBuilder, size: u32) -> Result<Node> {
 }
 
 pub(super) fn launched(builder: NodeBuilder, launch: &Launch) -> Result<Node> {
-    let &Launch { id, size, root, .. } = launch;
-    check_size(size as usize)?;
+    let &Launch { id, size, root, job, .. } = launch;
+    check_descriptors(size as usize)?;
+    let builder = builder.in_job(job);
     let mut deadline = deadline(&builder)?;
     let node = match (id, root) {
         (ROOT, Some(root)) => {
-            let node = builder.start(ROOT, root)?;
-            lead(&node, size, deadline, || Ok(()))?;
-            node
+            form(builder.start(ROOT, root)?, |node| lead(node, size, deadline, || Ok(())))?
         }
         (ROOT, None) => {
             let key = Key::random_phrase()?;
             let node = builder.key(&key).alone(ROOT)?;
-            let desk = launch.open_desk(node.address(), &key)?;
-            lead(&node, size, deadline, || {
-                desk.serve();
+            let open = || Desk::open(launch.job_on_host()?, node.address(), &key);
+            let desk = (size > 1).then(open).transpose()?;
+            let serve = || {
+                desk.iter().for_each(Desk::serve);
                 Ok(())
-            })?;
-            node
+            };
+            form(node, |node| lead(node, size, deadline, serve))?
         }
         (_, Some(root)) => follow(builder, launch, root, deadline)?,
         (_, None) => {
-            let (root, key) = launch.ask_desk(&mut deadline)?;
+            let (root, key) = Desk::ask(launch.job_on_host()?, &mut deadline)?;
             follow(builder.key(key), launch, root, deadline)?
         }
     };
     // Nobody leaves before this, so any departure on the way here is an error.
-    node.barrier(deadline)?;
+    node.barrier(node.join_timeout())?;
+    Ok(node)
+}
+
+/// Runs `connect`. If it fails, the members so far hear why, so that every rank's error tells.
+fn form(node: Node, connect: impl FnOnce(&Node) -> Result<()>) -> Result<Node> {
+    connect(&node).inspect_err(|error| node.mesh().give_up(error))?;
     Ok(node)
 }
 
@@ -111,15 +126,32 @@ fn follow(
     builder: NodeBuilder,
     &Launch { id, size, .. }: &Launch,
     root: SocketAddr,
-    mut deadline: Deadline,
+    deadline: Deadline,
 ) -> Result<Node> {
     check_key(builder.secret()?.is_some(), root)?;
     let node = builder.beside(root).start(id, (interface_towards(root)?, 0).into())?;
     node.add_node(ROOT, root, deadline)?;
+    form(node, |node| {
+        let directory = await_directory(node, size)?;
+        let mut deadline = Deadline::from(node.join_timeout()).started(Instant::now());
+        for (lower, mut address) in (1..id.0).map(NodeId).zip(directory) {
+            if address.ip().is_loopback() && !root.ip().is_loopback() {
+                // The root saw it on its own host, which we know by another address.
+                address.set_ip(root.ip());
+            }
+            node.add_node_unless(lower, address, deadline, || nobody_lost(node))?;
+        }
+        await_members(node, (0..size).map(NodeId), &mut deadline, || nobody_lost(node))
+    })
+}
 
+/// The addresses of ranks 1 and up, once all have reached the root.
+fn await_directory(node: &Node, size: u32) -> Result<Vec<SocketAddr>> {
+    // Only the root knows who is missing, so its time must run out before ours.
+    let mut deadline = Deadline::from(node.join_timeout().saturating_add(ROOTS_HEAD_START));
     let leader = node.mesh().member(ROOT)?;
     let letter = node.mesh().wait(&mut deadline, Sleep::UntilWoken, || {
-        nobody_lost(&node)?;
+        nobody_lost(node)?;
         Ok(leader.take_letter(DIRECTORY))
     })?;
     let letter = letter.ok_or_else(|| Error::timed_out("the other ranks to reach rank 0"))?;
@@ -129,12 +161,7 @@ fn follow(
         let difference = format!("it is {their_size} there and {size} here");
         return Err(Error::Mismatch { node: ROOT, what: "the job's size".to_owned(), difference });
     }
-
-    for (lower, address) in (1..id.0).map(NodeId).zip(directory) {
-        node.add_node_unless(lower, address, deadline, || nobody_lost(&node))?;
-    }
-    await_members(&node, (0..size).map(NodeId), &mut deadline, || nobody_lost(&node))?;
-    Ok(node)
+    Ok(directory)
 }
 
 fn await_members(
@@ -181,4 +208,32 @@ pub(super) fn check_size(size: usize) -> Result<()> {
         return Ok(());
     }
     Err(Error::Invalid(format!("a job has 1 to {} nodes, not {size}", Node::MAX_NODES)))
+}
+
+fn check_distinct(addresses: &BTreeMap<NodeId, SocketAddr>) -> Result<()> {
+    let mut holders = BTreeMap::new();
+    for (id, address) in addresses {
+        if let Some(first) = holders.insert(address, id) {
+            let message = format!("nodes {first} and {id} are both at {address}; change one port");
+            return Err(Error::Invalid(message));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a job whose control connections alone would pass the limit on open files.
+fn check_descriptors(size: usize) -> Result<()> {
+    /// A node's listeners, poller and signals, and a few for a caller that it turns away.
+    const OWN: usize = 10;
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).during("read the limit on open files")?;
+    let open = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    let needed = open + OWN + size - 1;
+    if needed as u64 <= limit {
+        return Ok(());
+    }
+    let ample = (4 * needed).next_power_of_two();
+    Err(Error::Invalid(format!(
+        "a job of {size} nodes takes {needed} open files in each, and more for every window, table \
+         or endpoint, but RLIMIT_NOFILE is {limit}; raise it with `ulimit -n {ample}`"
+    )))
 }

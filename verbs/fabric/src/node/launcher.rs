@@ -1,128 +1,150 @@
-//! What launchers tell the processes that they start, and how those find rank 0 on one host.
+//! What launchers tell the processes that they start.
 
-use std::env;
-use std::io::{self, Read, Write};
+use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{self as unix, UnixListener, UnixStream};
-use std::time::{Duration, Instant};
+use std::os::unix::ffi::OsStrExt;
+use std::{env, fs};
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use nix::unistd::{geteuid, getppid};
-
-use crate::control::{decode, encode};
-use crate::error::During;
+use crate::control::JobId;
 use crate::settings::{self, variable};
-use crate::{Deadline, Error, NodeId, Result};
+use crate::{Error, NodeId, Result};
 
+#[derive(Debug)]
 struct Launcher {
     rank: &'static str,
     size: &'static str,
-    /// Variables that tell this job from others on the host. Failing those, the parent does.
+    /// Variables that name the job, alike on all of its hosts.
     job: &'static [&'static str],
+    /// One more that is alike only within a host, where the name alone could be shared.
+    within_host: Option<&'static str>,
 }
-
-const SLURM_JOB: &[&str] = &["SLURM_JOB_ID", "SLURM_STEP_ID"];
 
 /// Innermost first: `srun` often starts `torchrun` or `mpirun`, whose ranks inherit its variables.
 const LAUNCHERS: &[Launcher] = &[
-    Launcher { rank: settings::RANK, size: settings::SIZE, job: &[] },
-    Launcher { rank: "RANK", size: "WORLD_SIZE", job: &["MASTER_ADDR", "MASTER_PORT"] },
+    Launcher { rank: settings::RANK, size: settings::SIZE, job: &[], within_host: None },
+    // The run's id is "none" unless the user chose one. The port is torch's own, never ours.
+    Launcher {
+        rank: "RANK",
+        size: "WORLD_SIZE",
+        job: &["TORCHELASTIC_RUN_ID", "MASTER_PORT"],
+        within_host: Some("MASTER_ADDR"),
+    },
+    // The namespace comes from `mpirun`'s process id, which containers repeat.
     Launcher {
         rank: "OMPI_COMM_WORLD_RANK",
         size: "OMPI_COMM_WORLD_SIZE",
         job: &["PMIX_NAMESPACE"],
+        within_host: Some("PMIX_SERVER_URI2"),
     },
-    Launcher { rank: "PMI_RANK", size: "PMI_SIZE", job: SLURM_JOB },
+    // Slurm's variables will not do here: every `mpiexec` of a batch script has the same.
+    Launcher { rank: "PMI_RANK", size: "PMI_SIZE", job: &[], within_host: None },
     // Not SLURM_NTASKS, which a batch script has too though it is one process.
-    Launcher { rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", job: SLURM_JOB },
+    Launcher {
+        rank: SLURM_RANK,
+        size: "SLURM_STEP_NUM_TASKS",
+        job: &["SLURM_JOB_ID", SLURM_STEP],
+        within_host: None,
+    },
 ];
+
+const SLURM_RANK: &str = "SLURM_PROCID";
+const SLURM_STEP: &str = "SLURM_STEP_ID";
+/// The shell that `salloc` opens looks like a step of one task, but has this id.
+const SLURM_INTERACTIVE_STEP: &str = "4294967290";
 
 #[derive(Debug)]
 pub(super) struct Launch {
     pub(super) id: NodeId,
     pub(super) size: u32,
     pub(super) root: Option<SocketAddr>,
-    job: String,
+    /// `None` if neither the user nor the launcher names the job.
+    pub(super) job: Option<JobId>,
+    launcher: &'static Launcher,
 }
 
 impl Launch {
     pub(super) fn from_env() -> Result<Option<Self>> {
-        let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
-        if is_set(settings::RANK) != is_set(settings::SIZE) {
+        settings::check_names()?;
+        if value(settings::RANK).is_some() != value(settings::SIZE).is_some() {
             return Err(Error::Invalid("set both FARSIDE_RANK and FARSIDE_SIZE".to_owned()));
         }
-        for launcher in LAUNCHERS.iter().filter(|l| is_set(l.rank) && is_set(l.size)) {
-            let Some(size) = variable(launcher.size, settings::whole_number)? else { continue };
+        for launcher in LAUNCHERS.iter().filter(|launcher| launcher.started_us()) {
+            let Some(size) = variable(launcher.size, job_size)? else { continue };
             let below_size = |text: &str| match settings::whole_number(text)? {
                 rank if rank < size => Ok(NodeId(rank)),
                 _ => Err(format!("ranks count from 0, and {} is {size}", launcher.size)),
             };
             let Some(id) = variable(launcher.rank, below_size)? else { continue };
             let root = variable(settings::ROOT, settings::host_and_port)?;
-            let job: Vec<_> = launcher.job.iter().filter_map(env::var_os).collect();
-            let job = if job.is_empty() { getppid().to_string() } else { format!("{job:?}") };
-            return Ok(Some(Self { id, size, root, job }));
+            let name: Vec<_> = match value(settings::JOB) {
+                Some(name) => vec![name],
+                None => launcher.job.iter().copied().filter_map(value).collect(),
+            };
+            let job = (!name.is_empty()).then(|| JobId::of(&name));
+            return Ok(Some(Self { id, size, root, job, launcher }));
         }
         Ok(None)
     }
 
-    fn desk_address(&self) -> io::Result<unix::SocketAddr> {
-        let job = blake3::hash(self.job.as_bytes());
-        unix::SocketAddr::from_abstract_name(format!("farside-job-{}-{job}", geteuid()))
+    /// What this job's ranks on this host share with no other job's.
+    pub(super) fn job_on_host(&self) -> Result<JobId> {
+        match self.job {
+            Some(job) if value(settings::JOB).is_some() => Ok(job),
+            Some(job) => Ok(JobId::of(&(job, self.launcher.within_host.and_then(value)))),
+            None => self.launcher.process().map(|process| JobId::of(&process)).ok_or_else(|| {
+                Error::Invalid(
+                    "the process that launched this one is out of sight, as from another PID \
+                     namespace; set FARSIDE_JOB to a name that only this job's ranks have"
+                        .to_owned(),
+                )
+            }),
+        }
+    }
+}
+
+impl Launcher {
+    fn started_us(&self) -> bool {
+        let is_shell = self.rank == SLURM_RANK
+            && value(SLURM_STEP).is_some_and(|step| step == SLURM_INTERACTIVE_STEP);
+        value(self.rank).is_some() && value(self.size).is_some() && !is_shell
     }
 
-    /// Rank 0's side of a launch on one host.
-    pub(super) fn open_desk(&self, root: SocketAddr, key: &str) -> Result<Desk> {
-        let listener = (self.desk_address().and_then(|name| UnixListener::bind_addr(&name)))
-            .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
-            .during("become rank 0 of this job (is another rank 0 starting?)")?;
-        Ok(Desk { listener, directions: encode(&(root, key)) })
-    }
-
-    /// The other ranks' side: rank 0's address and the key.
-    pub(super) fn ask_desk(&self, deadline: &mut Deadline) -> Result<(SocketAddr, String)> {
+    /// The nearest ancestor that is not itself this rank, as a wrapper script or profiler is.
+    ///
+    /// It is known by its id and the time of its start, since containers repeat ids.
+    fn process(&self) -> Option<(String, Option<String>)> {
+        const PARENT: usize = 4;
+        const START_TIME: usize = 22;
+        let mut pid = "self".to_owned();
         loop {
-            let remaining = deadline.remaining(Instant::now());
-            if remaining.is_zero() {
-                return Err(Error::timed_out(
-                    "rank 0 to start on this host; a job on several hosts needs FARSIDE_ROOT and \
-                     FARSIDE_KEY",
-                ));
-            }
-            match self.desk_address().and_then(|name| UnixStream::connect_addr(&name)) {
-                Ok(stream) => return read_directions(stream, remaining).during("ask rank 0"),
-                Err(_) => std::thread::sleep(Duration::from_millis(5)),
+            pid = stat_field(&pid, PARENT).filter(|parent| parent != "0")?;
+            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            let shares = |name: &str| {
+                let ours = value(name).unwrap_or_default();
+                let entry = [name.as_bytes(), b"=", ours.as_bytes()].concat();
+                environment.split(|&byte| byte == 0).any(|theirs| theirs == entry)
+            };
+            if !(shares(self.rank) && shares(self.size)) {
+                let started = stat_field(&pid, START_TIME);
+                return Some((pid, started));
             }
         }
     }
 }
 
-fn read_directions(mut stream: UnixStream, timeout: Duration) -> io::Result<(SocketAddr, String)> {
-    if !same_user(&stream) {
-        return Err(io::Error::other("another user holds this job's socket"));
-    }
-    let mut directions = Vec::new();
-    stream.set_read_timeout(Some(timeout))?;
-    stream.read_to_end(&mut directions)?;
-    decode(&directions)
+/// A field of `/proc/PID/stat` from the third on, numbered as in proc(5).
+fn stat_field(pid: &str, number: usize) -> Option<String> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The second is the program's name in brackets, and may hold anything.
+    let stat = String::from_utf8_lossy(&stat);
+    stat.rsplit_once(") ")?.1.split(' ').nth(number - 3).map(str::to_owned)
 }
 
-/// Hands rank 0's address and the key to processes of the same user.
-pub(super) struct Desk {
-    listener: UnixListener,
-    directions: Vec<u8>,
+fn job_size(text: &str) -> Result<u32, String> {
+    let size = settings::whole_number(text)?;
+    super::join::check_size(size as usize).map(|()| size).map_err(|error| error.to_string())
 }
 
-impl Desk {
-    pub(super) fn serve(&self) {
-        for mut stream in self.listener.incoming().map_while(Result::ok).filter(same_user) {
-            // A rank that has died meanwhile is reported as one that never arrived.
-            let _ = stream.write_all(&self.directions);
-        }
-    }
-}
-
-fn same_user(stream: &UnixStream) -> bool {
-    getsockopt(stream, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
+fn value(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.as_bytes().trim_ascii().is_empty())
 }

@@ -3,6 +3,7 @@
 mod builder;
 mod cluster;
 mod copies;
+mod desk;
 mod join;
 mod launcher;
 
@@ -13,11 +14,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use builder::NodeBuilder;
+use nix::libc::EMFILE;
 
 use self::copies::Copies;
 use crate::control::{DialError, Member, Mesh, Rendezvous, Service};
+use crate::error::During;
 use crate::rdma::Adapter;
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 use crate::tcp::Pump;
 use crate::{Deadline, Error, NodeId, Peer, PeerLost, Result, Sleep, lock};
 
@@ -91,6 +94,36 @@ impl Node {
         self.mesh().card.peer
     }
 
+    /// This node's place among the members on its host, from 0 in the order of their ids.
+    ///
+    /// Use it to give each a GPU or a core of its own. A host is one running kernel, so containers
+    /// share theirs whatever they are called, and each virtual machine is one. The place changes
+    /// only when a member is added or removed.
+    ///
+    /// ```
+    /// # let node = farside_fabric::Node::builder().alone(farside_fabric::NodeId(5))?;
+    /// # let gpus = 4;
+    /// let gpu = node.local_rank() % gpus;
+    /// let threads = std::thread::available_parallelism()?.get() / node.local_size() as usize;
+    /// # assert_eq!((gpu, node.local_size()), (0, 1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "LOCAL_RANK", alias = "SLURM_LOCALID", alias = "MPI_COMM_TYPE_SHARED")]
+    pub fn local_rank(&self) -> u32 {
+        self.neighbours().filter(|&id| id < self.id()).count() as u32
+    }
+
+    /// How many members run on this host, this node included. See [`local_rank`](Self::local_rank).
+    #[doc(alias = "LOCAL_WORLD_SIZE")]
+    pub fn local_size(&self) -> u32 {
+        self.neighbours().count() as u32 + 1
+    }
+
+    fn neighbours(&self) -> impl Iterator<Item = NodeId> {
+        let is_near = |member: &Arc<Member>| member.card.shares_host_with(&self.mesh().card);
+        self.mesh().members().into_iter().filter(is_near).map(|member| member.peer().id())
+    }
+
     /// Where this node listens, for others to pass to [`add_node`](Self::add_node).
     pub fn address(&self) -> SocketAddr {
         self.mesh().card.address
@@ -153,6 +186,9 @@ impl Node {
             match attempt() {
                 Ok(false) => return Ok(None),
                 Ok(true) => {}
+                Err(DialError::Unanswered(error)) if error.raw_os_error() == Some(EMFILE) => {
+                    return Err(error).during(format_args!("connect to node {id}"));
+                }
                 Err(DialError::Unanswered(error)) => trouble = Some(error),
                 Err(DialError::Refused(reason)) => {
                     return Err(Error::Refused { node: id, address, reason });
@@ -237,16 +273,18 @@ impl Node {
         };
         let position = |name: &String| known.iter().position(|k| k.eq_ignore_ascii_case(name));
         let positions: Vec<_> = allowed.iter().filter_map(position).collect();
+        let refusal = |problem| {
+            Err(Error::Setting { name: settings::TRANSPORT, value: allowed.join(","), problem })
+        };
         if positions.is_empty() {
-            return Err(Error::Setting {
-                name: crate::settings::TRANSPORT,
-                value: allowed.join(","),
-                problem: format!("expected one or more of {}", known.join(", ")),
-            });
+            return refusal(format!("expected one or more of {}", known.join(", ")));
         }
-        // An unknown name may be the transport of some other endpoint.
         for unknown in allowed.iter().filter(|name| position(name).is_none()) {
-            tracing::warn!("passing over transport {unknown:?}, which is none of {known:?}");
+            // It may be the transport of some other endpoint, which `tcp6` is likelier than `tpc`.
+            match settings::misspelt(unknown, known).filter(|&it| !unknown.contains(it)) {
+                Some(meant) => return refusal(format!("did you mean {meant} by {unknown}?")),
+                None => tracing::warn!("passing over transport {unknown:?}, none of {known:?}"),
+            }
         }
         Ok(positions)
     }
