@@ -13,10 +13,13 @@ use crate::lab::{HostCount, Lab};
 
 /// The tests in a target of this name boot guests themselves, so they run on the host.
 pub(crate) const BOOTS_GUESTS: &str = "guests";
+/// So do those that start a job under a real launcher.
+const ON_HOST: [&str; 2] = [BOOTS_GUESTS, "launchers"];
 /// Under a launcher, these targets deal the nodes of each test out among its processes. Of the large
 /// ones, only the tests that a real link could change are run that way.
-const SPAN_HOSTS: [(&str, &[&str]); 5] = [
+const SPAN_HOSTS: [(&str, &[&str]); 6] = [
     ("active", &[]),
+    ("node", &["own_host"]),
     ("rdma_link", &[]),
     ("table", &["torn", "frozen", "links::"]),
     ("tagged", &["sizes::", "departures::"]),
@@ -43,7 +46,7 @@ impl Need {
 
 /// Runs the ignored tests that need a device, in one visit to the nearest lab.
 pub(crate) fn run_on_device() -> Result<()> {
-    run_in(&Lab::nearest()?, &find(|name| name != BOOTS_GUESTS)?)
+    run_in(&Lab::nearest()?, &find(|name| !ON_HOST.contains(&name))?)
 }
 
 /// Runs the libraries' RDMA suites again, with their nodes on different hosts.
@@ -63,9 +66,9 @@ pub(crate) fn run_in(lab: &Lab, binaries: &[Binary]) -> Result<()> {
     lab.run_task(&["ignored-on-device".as_ref(), serde_json::to_string(binaries)?.as_ref()])
 }
 
-/// Runs the ignored tests that boot guests.
+/// Runs the ignored tests that boot guests or use a real launcher.
 pub(crate) fn run_with_guests() -> Result<()> {
-    run_all(&find(|name| name == BOOTS_GUESTS)?, Need::Lab)
+    run_all(&find(|name| ON_HOST.contains(&name))?, Need::Lab)
 }
 
 /// Runs the ignored tests that need a GPU.
