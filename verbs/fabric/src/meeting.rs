@@ -109,6 +109,11 @@ impl<'a> Meeting<'a> {
                 Err(reason) => {
                     candidates[position].abandon(peer);
                     reasons.push(format!("{name}: {reason}"));
+                    // A slower transport that needs fewer descriptors must not stand in. A reason
+                    // is text, as it may come from the peer or from a transport that is not ours.
+                    if reason.contains("RLIMIT_NOFILE") {
+                        break;
+                    }
                 }
             }
         }

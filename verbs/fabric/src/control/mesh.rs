@@ -13,6 +13,7 @@ use super::member::{Farewell, Member};
 use super::service::Token;
 use super::wire::Wire;
 use super::witness::{Witness, Witnesses};
+use crate::error::During;
 use crate::peer::Loss;
 use crate::wait::{Interest, Poller, Signal, Sleeper, Step, wait};
 use crate::{Deadline, Departure, Error, NodeId, Result, Sleep, lock};
@@ -36,6 +37,8 @@ struct Roll {
     members: BTreeMap<NodeId, Arc<Member>>,
     dialling: BTreeSet<NodeId>,
     last_refusal: Option<String>,
+    /// A caller may be waiting for this process to have a descriptor to spare.
+    is_starved: bool,
     closed: bool,
 }
 
@@ -105,6 +108,21 @@ impl Mesh {
         let refusal = format!("a caller from {caller} was turned away: {reason}");
         tracing::debug!("{refusal}");
         lock(&self.roll).last_refusal = Some(refusal);
+    }
+
+    pub(super) fn note_starvation(&self) {
+        lock(&self.roll).is_starved = true;
+    }
+
+    /// For one who awaits a caller: fails if there is no descriptor to accept it with.
+    pub(crate) fn check_room(&self) -> Result<()> {
+        if std::mem::take(&mut lock(&self.roll).is_starved) {
+            let spare = self.nudge.as_fd().try_clone_to_owned().map(drop);
+            // To accept again, or to note again that it cannot.
+            self.nudge.raise();
+            spare.during("accept a connection")?;
+        }
+        Ok(())
     }
 
     /// Starts a call that will make `id` a member. `None` if it is a live one already.

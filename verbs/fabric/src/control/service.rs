@@ -186,6 +186,9 @@ impl Worker {
         if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
             return None;
         }
+        if outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(nix::libc::EMFILE)) {
+            self.mesh.note_starvation();
+        }
         let note = |error: &_| self.mesh.note_refusal(None, &format!("{error}"));
         outcome.during("accept a connection").inspect_err(note).ok()
     }

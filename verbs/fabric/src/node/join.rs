@@ -175,7 +175,7 @@ fn await_members(
     let arrived = mesh.wait(deadline, Sleep::NAP, || {
         meanwhile()?;
         missing.retain(|&id| mesh.member(id).is_err());
-        Ok(missing.is_empty().then_some(()))
+        if missing.is_empty() { Ok(Some(())) } else { mesh.check_room().map(|()| None) }
     })?;
     arrived.ok_or_else(|| {
         let refusal = mesh.last_refusal().map(|why| format!("; {why}")).unwrap_or_default();
