@@ -25,7 +25,7 @@ impl Grid {
     /// Finds the cuts that leave the least to send.
     pub(super) fn new(points: usize, ranks: u32) -> Result<Self> {
         let ranks = ranks as usize;
-        let divisors = |n: usize| (1..=n).filter(move |&divisor| n % divisor == 0);
+        let divisors = |n: usize| (1..=n).filter(move |&divisor| n.is_multiple_of(divisor));
         let blocks = divisors(ranks)
             .flat_map(|z| divisors(ranks / z).map(move |y| [ranks / z / y, y, z]))
             .filter(|blocks| blocks.iter().all(|&count| count <= points))

@@ -98,7 +98,7 @@ pub(crate) fn demonstrate(node: &Node, world: &Comm) -> Result<Option<Report>> {
 
 /// Gives each rank its block of the solution, and rank 0 the report.
 fn solve(node: &Node, world: &Comm, grid: Grid, goal: Goal) -> Result<(Field, Option<Report>)> {
-    check_memory(world, grid)?;
+    check_memory(node, world, grid)?;
     let mut halo = Halo::new(node, world, grid)?;
     let mut progress = Progress::new(node, world, goal.tolerance)?;
 
@@ -122,12 +122,12 @@ fn solve(node: &Node, world: &Comm, grid: Grid, goal: Goal) -> Result<(Field, Op
 }
 
 /// Linux grants more memory than it has, and then kills a process without a word.
-fn check_memory(world: &Comm, grid: Grid) -> Result<()> {
+fn check_memory(node: &Node, world: &Comm, grid: Grid) -> Result<()> {
     let each = cg::FIELDS * grid.block(world.rank()).padded().len() * size_of::<f64>();
-    let (needed, present) = (each as u64, sysinfo()?.ram_total());
+    let (needed, present) = (each as u64 * u64::from(node.local_size()), sysinfo()?.ram_total());
     ensure!(
         needed <= present,
-        "a block takes {} MiB, and this host has {} MiB; lower --points, or use more hosts",
+        "the ranks on this host need {} MiB, and it has {} MiB; lower --points, or use more hosts",
         needed >> 20,
         present >> 20,
     );

@@ -61,7 +61,7 @@ impl fmt::Display for Report {
         for (transport, pairs) in pairs {
             match pairs.len() {
                 ..=MOST_PAIRS => {
-                    writeln!(f, "  faces       {transport}: ranks {}", pairs.join(", "))?
+                    writeln!(f, "  faces       {transport}: ranks {}", pairs.join(", "))?;
                 }
                 count => writeln!(f, "  faces       {transport}: {count} pairs of ranks")?,
             }
