@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use farside_fabric::{Driver, Node, NodeId, Window};
+use anyhow::{Context, Result, ensure};
+use farside_fabric::{Driver, Node, NodeId, Peer, Window};
 use farside_msgpass::Comm;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
@@ -47,24 +47,25 @@ impl Pair {
     }
 
     pub(crate) fn of_everyone(node: &Node) -> Result<Self> {
-        let mut others: Vec<_> = node.peers().iter().map(|peer| peer.id()).collect();
-        others.sort();
-        ensure!(!others.is_empty(), "a benchmark takes at least 2 processes, and the job has 1");
-        let other = others[0];
-        let role = if node.id() < other { Role::Leader } else { Role::Follower };
-        let notes = Window::create(node, "notes", 3)?;
-        Ok(Self { node: node.clone(), role, other, others, notes, swaps: 0, world: None })
+        Self::with(node, node.peers())
     }
 
     /// Every other rank sleeps in a barrier of the node until the two join it, and then gets `None`.
     pub(crate) fn of_the_first_two(node: &Node, world: Comm) -> Result<Option<Self>> {
-        let mut pair = Self::of_everyone(node)?;
-        if world.rank().0 >= 2 {
+        let Some(other) = 1_u32.checked_sub(world.rank().0) else {
             node.barrier(PATIENCE)?;
             return Ok(None);
-        }
-        pair.others.truncate(1);
+        };
+        let pair = Self::with(node, vec![world.peer(other)?])?;
         Ok(Some(Self { world: Some(Rc::new(world)), ..pair }))
+    }
+
+    fn with(node: &Node, peers: Vec<Peer>) -> Result<Self> {
+        let others: Vec<_> = peers.iter().map(|peer| peer.id()).collect();
+        let &other = others.iter().min().context("a benchmark takes at least 2 processes")?;
+        let role = if node.id() < other { Role::Leader } else { Role::Follower };
+        let notes = Window::builder("notes", 3).peers(peers).create(node)?;
+        Ok(Self { node: node.clone(), role, other, others, notes, swaps: 0, world: None })
     }
 
     /// It opens on first use, and serves every size of a sweep, as MPI's does.
