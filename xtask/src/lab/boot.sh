@@ -1,11 +1,11 @@
-#!/lab/busybox sh
+#!/.lab/busybox sh
 # A guest's first program: makes the host's file system the root, then hands over to start.sh.
 # Any failure ends process 1, so the kernel panics and the host shows the console.
 set -eu
 
-/lab/busybox mkdir -p /bin /proc /host /scratch /merged
-/lab/busybox --install -s /bin
-export PATH=/bin
+/.lab/busybox mkdir -p /.lab/bin /proc /host /scratch /merged
+/.lab/busybox --install -s /.lab/bin
+export PATH=/.lab/bin
 mount -t proc proc /proc
 
 # The names are numbered in the order of their dependencies.
@@ -19,7 +19,8 @@ mount -t tmpfs scratch /scratch
 mkdir /scratch/upper /scratch/work
 mount -t overlay -o lowerdir=/host,upperdir=/scratch/upper,workdir=/scratch/work root /merged
 
-cp -r /lab /merged/.lab
+mkdir -p /merged/.lab
+mount --bind /.lab /merged/.lab
 
 mount -t proc proc /merged/proc
 mount -t sysfs sysfs /merged/sys
@@ -28,4 +29,7 @@ mkdir /merged/dev/pts /merged/dev/shm
 mount -t devpts devpts /merged/dev/pts
 mount -t tmpfs shm /merged/dev/shm
 
-exec switch_root /merged /.lab/busybox sh /.lab/start.sh
+# Not switch_root, which would empty /.lab.
+cd /merged
+mount --move . /
+exec chroot . /.lab/busybox sh /.lab/start.sh

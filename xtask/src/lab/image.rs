@@ -18,7 +18,7 @@ use crate::processor::Processor;
 use crate::shell;
 
 /// Raise this when an image of the same kernel and modules comes to hold something else.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// A folder in the user's cache that holds `kernel` and `modules.cpio`. It never changes.
 #[derive(Debug)]
@@ -90,13 +90,13 @@ impl Image {
 
         let mut archive = Archive(disk);
         archive.file("init", include_bytes!("boot.sh"))?;
-        archive.folder("lab")?;
-        archive.file("lab/start.sh", include_bytes!("start.sh"))?;
-        archive.file("lab/busybox", &shell.read_binary_file(busybox)?)?;
+        archive.folder(".lab")?;
+        archive.file(".lab/start.sh", include_bytes!("start.sh"))?;
+        archive.file(".lab/busybox", &shell.read_binary_file(busybox)?)?;
         // Not by its path, where a later build may have put another version.
-        archive.file("lab/xtask", &shell.read_binary_file("/proc/self/exe")?)?;
-        archive.file("lab/hosts", count.name_table().as_bytes())?;
-        archive.file("lab/job.json", &serde_json::to_vec(job)?)?;
+        archive.file(".lab/xtask", &shell.read_binary_file("/proc/self/exe")?)?;
+        archive.file(".lab/hosts", count.name_table().as_bytes())?;
+        archive.file(".lab/job.json", &serde_json::to_vec(job)?)?;
         archive.finish()
     }
 }

@@ -36,6 +36,8 @@ pub(super) struct Kernel {
     image: PathBuf,
     /// Whether QEMU can enter the uncompressed kernel directly, by the PVH boot protocol.
     has_pvh_entry: bool,
+    /// Whether it loads a module that has no signature.
+    takes_unsigned: bool,
     /// The files of the modules that a guest loads, each after those that it depends on.
     modules: Vec<PathBuf>,
 }
@@ -85,7 +87,8 @@ impl Kernel {
             let name = file.file_stem().unwrap_or_default().display().to_string();
             let bytes =
                 fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-            Ok((name, decompress(&bytes)?.unwrap_or(bytes)))
+            let module = decompress(&bytes)?.unwrap_or(bytes);
+            Ok((name, if self.takes_unsigned { unchecked(module) } else { module }))
         })
     }
 
@@ -98,7 +101,9 @@ impl Kernel {
                 .with_context(|| format!("kernel {release} has no readable {name}"))
         };
         let image = find("vmlinuz")?;
-        let has_pvh_entry = fs::read_to_string(find("config")?)?.contains("\nCONFIG_PVH=y\n");
+        let config = fs::read_to_string(find("config")?)?;
+        let has_pvh_entry = config.contains("\nCONFIG_PVH=y\n");
+        let takes_unsigned = !config.contains("\nCONFIG_MODULE_SIG_FORCE=y\n");
 
         let shell = shell::system()?;
         let mut modules = Vec::new();
@@ -118,7 +123,7 @@ impl Kernel {
                 }
             }
         }
-        Ok(Self { release: release.to_owned(), image, has_pvh_entry, modules })
+        Ok(Self { release: release.to_owned(), image, has_pvh_entry, takes_unsigned, modules })
     }
 }
 
@@ -178,6 +183,20 @@ fn payload(image: &[u8]) -> Option<&[u8]> {
     let start = (usize::from(*image.get(SETUP_SECTS)?) + 1) * 512 + field(PAYLOAD_OFFSET)?;
     // The last four bytes give the uncompressed size, and are no part of the stream.
     image.get(start..start + field(PAYLOAD_LENGTH)?.checked_sub(4)?)
+}
+
+/// Hides a module's signature and its BTF section, which are slow to check under emulation.
+fn unchecked(mut module: Vec<u8>) -> Vec<u8> {
+    const MARKER: &[u8] = b"~Module signature appended~\n";
+    const SECTION: &[u8] = b"\0.BTF\0";
+    if module.ends_with(MARKER) {
+        module.truncate(module.len() - MARKER.len());
+    }
+    // The sections' names are the last strings in the file.
+    if let Some(at) = module.windows(SECTION.len()).rposition(|name| name == SECTION) {
+        module[at..][..SECTION.len()].make_ascii_lowercase();
+    }
+    module
 }
 
 /// Decompresses `bytes` if they are in one of the two formats that distributions use.

@@ -22,9 +22,14 @@ use crate::processor::Processor;
 /// The host pays only for the pages that a guest touches.
 const MEMORY: &str = "2G";
 const CORES: &str = "2";
-/// Hardening and self-tests that are slow to emulate, and of no use in a throw-away guest.
+/// Hardening, self-tests and housekeeping that are slow to emulate, and of no use to a guest.
 const HASTE: &str = "mitigations=off nokaslr rodata=off init_on_alloc=0 cryptomgr.notests audit=0 \
-                     lsm=yama initcall_blacklist=trace_eval_init,tracer_init_tracefs,init_kprobe_trace";
+                     lsm=yama noreplace-smp transparent_hugepage=madvise \
+                     initcall_blacklist=trace_eval_init,tracer_init_tracefs,\
+                     init_kprobe_trace,crypto_kdf108_init,slab_sysfs_init";
+/// Without this, Linux distrusts an emulated processor's counter, and to read the clock is a system
+/// call that takes QEMU's global lock.
+const CLOCK: &str = "tsc=reliable";
 
 /// A running guest. Dropping it pulls the plug, which is safe since a guest has no disk.
 pub(super) struct Qemu {
@@ -67,7 +72,8 @@ impl Qemu {
         // Any oops is a panic, a panic reboots at once, and a reboot ends QEMU. On a busy host
         // the timer can seem broken to the check at boot, which is a panic too.
         qemu.arg("-no-reboot").arg("-append").arg(format!(
-            "console={serial_port} quiet oops=panic panic=-1 no_timer_check {HASTE} GUEST_NAME={host} GUEST_ADDRESS={}",
+            "console={serial_port} quiet oops=panic panic=-1 no_timer_check {HASTE} {CLOCK} \
+             GUEST_NAME={host} GUEST_ADDRESS={}",
             host.address()
         ));
         qemu.arg("-kernel").arg(kernel);

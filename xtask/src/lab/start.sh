@@ -3,8 +3,6 @@
 # GUEST_NAME and GUEST_ADDRESS come from the kernel's command line.
 set -eu
 
-/.lab/busybox mkdir /.lab/bin
-/.lab/busybox --install -s /.lab/bin
 export PATH=/.lab/bin:/usr/bin:/usr/sbin:/bin:/sbin
 
 ln -s /proc/self/fd /dev/fd
