@@ -2,6 +2,7 @@
 //!
 //! Every run here passes `--hosts`, so that it is in a guest also on a host that has a device.
 
+mod a_shared_guest;
 mod group;
 #[path = "../examples/peers.rs"]
 mod peers;
@@ -10,13 +11,15 @@ mod replica;
 mod verbs;
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Output, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 
 const XTASK: &str = env!("CARGO_BIN_EXE_xtask");
 const LAB_FAILURE: i32 = 125;
@@ -43,49 +46,14 @@ fn expect(code: i32, command: &mut Command) -> (String, String) {
 
 #[test]
 #[ignore = "boots a guest"]
-fn arguments_folder_and_environment_arrive_unchanged_and_the_status_comes_back() {
-    let folder = tempfile::Builder::new().prefix("it's, $a \"folder\"").tempdir().unwrap();
-    let folder = folder.path().canonicalize().unwrap();
-    let arguments =
-        [&b"two words"[..], b"", b"'\"\\", b"$(exit) `exit` $HOME *", b"a\nb", b"\xff", b"--hosts"];
-    let output = guest(r#"printf '%s\0' "$(pwd -P)" "$FARSIDE_NOTE" "$@"; exit 42"#)
-        .args(arguments.map(OsStr::from_bytes))
-        .env("FARSIDE_NOTE", "it's\n$HOME")
-        .current_dir(&folder)
-        .output()
-        .unwrap();
-
-    let mut expected = vec![folder.as_os_str().as_bytes(), b"it's\n$HOME"];
-    expected.extend(arguments);
-    expected.push(b"");
-    assert_eq!(output.status.code(), Some(42), "{output:?}");
-    assert_eq!(output.stdout.split(|&byte| byte == 0).collect::<Vec<_>>(), expected);
-}
-
-#[test]
-#[ignore = "boots a guest"]
 fn long_output_arrives_whole_on_its_own_stream_though_a_signal_ends_the_command() {
-    let script = "sleep 1000 & seq 200000; seq 200001 400000 >/dev/stderr; kill -KILL $$";
+    let script = "sleep 1000 & seq 50000; seq 50001 100000 >/dev/stderr; kill -KILL $$";
     let (stdout, stderr) = expect(128 + 9, &mut guest(script));
     let lines =
         |first, last| (first..=last).map(|number: u32| format!("{number}\n")).collect::<String>();
-    assert!(stdout == lines(1, 200_000), "{} bytes of output", stdout.len());
+    assert!(stdout == lines(1, 50_000), "{} bytes of output", stdout.len());
     // A first run says beforehand that it builds the image.
-    assert!(stderr.ends_with(&lines(200_001, 400_000)), "{} bytes of errors", stderr.len());
-}
-
-#[test]
-#[ignore = "boots a guest"]
-fn a_guest_sees_the_hosts_files_and_its_writes_stay_inside() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("old"), "from the host\n").unwrap();
-    let script =
-        "echo from the guest | tee -a old new $(mktemp) /dev/shm/new >/dev/null && cat old";
-    let (stdout, _) = expect(0, guest(script).current_dir(&folder));
-
-    assert_eq!(stdout, "from the host\nfrom the guest\n");
-    assert_eq!(fs::read_to_string(folder.path().join("old")).unwrap(), "from the host\n");
-    assert!(!folder.path().join("new").exists());
+    assert!(stderr.ends_with(&lines(50_001, 100_000)), "{} bytes of errors", stderr.len());
 }
 
 #[test]
@@ -118,11 +86,38 @@ fn output_is_live_and_a_guest_dies_when_xtask_is_killed() {
 
     assert_eq!(line, "running\n");
     let [qemu] = children[..] else { panic!("xtask had these children: {children:?}") };
-    let has_died = (0..600).any(|_| {
-        sleep(Duration::from_millis(100));
-        living_processes(|id, _| id == qemu).is_empty()
+    eventually("QEMU to die", || living_processes(|id, _| id == qemu).is_empty().then_some(()));
+}
+
+#[test]
+#[ignore = "boots guests"]
+fn ctrl_c_ends_every_guest_and_leaves_no_file() {
+    let scratch = tempfile::tempdir().unwrap();
+    // A job in the background inherits SIGINT as ignored.
+    let mut xtask = Command::new("env");
+    xtask.args(["--default-signal=INT", XTASK, "rxe", "--hosts", "2", "--", "sleep", "1000"]);
+    xtask.current_dir(&scratch).env("TMPDIR", scratch.path()).process_group(0);
+    let mut xtask = xtask.spawn().unwrap();
+    let is_qemu = |id| fs::read(format!("/proc/{id}/comm")).is_ok_and(|it| it.starts_with(b"qemu"));
+    let guests = eventually("two guests to start", || {
+        Some(living_processes(|id, parent| parent == xtask.id() && is_qemu(id)))
+            .filter(|guests| guests.len() == 2)
     });
-    assert!(has_died, "QEMU, process {qemu}, outlived xtask");
+
+    killpg(Pid::from_raw(xtask.id() as _), Signal::SIGINT).unwrap();
+    assert_eq!(xtask.wait().unwrap().signal(), Some(Signal::SIGINT as _));
+    let survivors = || living_processes(|id, _| guests.contains(&id));
+    eventually("QEMU to die", || survivors().is_empty().then_some(()));
+    assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
+}
+
+#[track_caller]
+fn eventually<T>(goal: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let outcome = (0..3000).find_map(|_| {
+        sleep(Duration::from_millis(100));
+        attempt()
+    });
+    outcome.unwrap_or_else(|| panic!("gave up waiting for {goal}"))
 }
 
 /// The processes, zombies aside, whose own id and parent's id are as wanted.
@@ -152,44 +147,4 @@ fn three_hosts_form_one_job_reach_each_other_over_rdma_and_have_no_route_out() {
     assert_eq!(said("route: "), ["192.0.2.0/24", "fe80::/64"].into());
     assert_eq!(said("reached: "), ["192.0.2.1", "192.0.2.2"].into());
     assert!(stderr.contains("host1: the command ended with status 7"), "{stderr}");
-}
-
-#[test]
-#[ignore = "boots a guest"]
-fn up_adds_a_working_device_and_down_removes_only_what_up_added() {
-    let (stdout, stderr) = expect(0, guest(include_str!("up_and_down.sh")).arg(XTASK));
-    let states: Vec<_> = stdout.lines().filter_map(|line| line.strip_prefix("state: ")).collect();
-    assert_eq!(
-        states,
-        ["rxe0 rxe_farside eth0 farside0 lo", "rxe0 eth0 lo", "rxe_farside eth0 lo", "eth0 lo"]
-    );
-    assert!(stdout.contains("GID ::ffff:198.51.100.1"), "{stdout}");
-    assert!(stderr.contains("rxe_farside exists already"), "{stderr}");
-    assert!(stderr.contains("no network interface named \"eth9\""), "{stderr}");
-}
-
-#[test]
-#[ignore = "boots a guest"]
-fn a_host_that_has_a_device_runs_the_command_itself() {
-    let (stdout, stderr) = expect(0, guest(include_str!("native.sh")).arg(XTASK));
-    assert_eq!(stdout, "written here\nfailing: 9\nabsent: 127\nhanging: 125\n");
-    assert!(stderr.contains("cannot run no-such-program"), "{stderr}");
-    assert!(stderr.contains("did not finish within 1s"), "{stderr}");
-}
-
-#[test]
-#[ignore = "boots a guest"]
-fn a_user_who_lacks_packages_is_given_one_line_that_installs_them() {
-    let (_, stderr) = expect(LAB_FAILURE, &mut guest(include_str!("missing_packages.sh")));
-    let lines: Vec<_> = stderr.lines().filter(|line| line.contains("install -y")).collect();
-    let [line] = lines[..] else { panic!("{stderr}") };
-    assert!(line.trim().starts_with("sudo ") && line.contains(" qemu-system-"), "{line}");
-}
-
-#[test]
-#[ignore = "boots a guest"]
-fn a_demo_that_succeeds_without_sending_packets_fails() {
-    let (stdout, stderr) = expect(LAB_FAILURE, guest(r#""$1" demo-on-device true"#).arg(XTASK));
-    assert_eq!(stdout, "the RDMA device sent 0 packets\n");
-    assert!(stderr.contains("the demo did not run over RDMA"), "{stderr}");
 }

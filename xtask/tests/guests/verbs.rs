@@ -1,6 +1,6 @@
-//! The verbs examples, where it takes a cable or a host that may be broken.
+//! The verbs examples, where it takes a cable.
 
-use crate::{expect, guest, lab, peers};
+use crate::{expect, lab, peers};
 
 #[test]
 #[ignore = "boots guests"]
@@ -18,22 +18,4 @@ fn the_examples_talk_to_rping_and_ibv_rc_pingpong_over_a_cable_that_loses_packet
     // Each host sends over 1,000 packets.
     let drops = stdout.lines().filter_map(|line| line.strip_prefix("dropped "));
     assert_eq!(drops.filter(|&count| count != "0").count(), 2, "{stdout}");
-}
-
-#[test]
-#[ignore = "boots a guest"]
-fn the_connection_manager_names_what_is_wrong_with_a_host() {
-    let (stdout, _) = expect(0, guest(include_str!("connecting.sh")).arg(peers::examples()));
-    for line in [
-        "no route: Error: there is no route to 203.0.113.1",
-        "foreign address: Error: 203.0.113.1 is not on an RDMA device",
-        "plain listener: Error: 198.51.100.1 is not on an RDMA device",
-        "plain route: Error: 198.51.100.2 is not on an RDMA device",
-        "removed: Error: the RDMA device was removed",
-        "no device: Error: the kernel's connection manager does not open",
-        "no library: Error: cannot load librdmacm",
-        "verbs alone: the server holds 42",
-    ] {
-        assert!(stdout.contains(line), "no {line:?} in:\n{stdout}");
-    }
 }
