@@ -15,8 +15,8 @@ pub(crate) struct Binary {
     pub(crate) path: PathBuf,
     pub(crate) manifest: PathBuf,
     pub(crate) is_test: bool,
-    /// If there are any, only the tests with one of these in their name are run.
-    pub(crate) only: Vec<String>,
+    /// The test harness's arguments that choose among its tests.
+    pub(crate) filter: Vec<String>,
     /// Added to its environment when its tests are run.
     pub(crate) variables: Vec<(String, String)>,
 }
@@ -53,7 +53,7 @@ pub(crate) fn products(mut cargo: Command) -> Result<Vec<Binary>> {
                 path,
                 manifest: manifest_path,
                 is_test: profile.test,
-                only: Vec::new(),
+                filter: Vec::new(),
                 variables: Vec::new(),
             });
         }

@@ -55,7 +55,7 @@ pub(crate) fn run_across_guests() -> Result<()> {
     ensure!(all.len() == SPAN_HOSTS.len(), "expected one target for each of {SPAN_HOSTS:?}");
     let narrow = |binary: Binary| {
         let only = SPAN_HOSTS.iter().filter(|(target, _)| *target == binary.name);
-        Binary { only: only.flat_map(|(_, only)| *only).map(|&it| it.into()).collect(), ..binary }
+        Binary { filter: only.flat_map(|(_, only)| *only).map(|&it| it.into()).collect(), ..binary }
     };
     let binaries: Vec<_> = all.into_iter().map(narrow).collect();
     run_in(&Lab::guests(HostCount::TWO)?, &binaries)
@@ -106,7 +106,7 @@ pub(crate) fn run_all(binaries: &[Binary], need: Need) -> Result<()> {
     }
     let mut failed = Vec::new();
     for binary in binaries {
-        if let Err(error) = tests(&shell, binary, need)?.args(&filter).args(&binary.only).run() {
+        if let Err(error) = tests(&shell, binary, need)?.args(&filter).args(&binary.filter).run() {
             eprintln!("error: {error}");
             failed.push(binary.name.as_str());
         }

@@ -15,6 +15,10 @@ const LIBRARIES: [&str; 5] =
     ["farside-fabric", "farside-gpumem", "farside-msgpass", "farside-sst", "farside-verbs"];
 /// Tests leak on purpose, to show that `mem::forget` is safe, and ask for more memory than exists.
 const SETTINGS: &str = "detect_leaks=0:allocator_may_return_null=1";
+/// For each simulation, in place of its hundreds.
+const SEEDS: &str = "20";
+/// It expects a freed address to be used again soon, which the sanitizer exists to prevent.
+const SKIPPED: &str = "a_dropped_address_handle_lasts";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -34,7 +38,13 @@ pub(crate) fn run(Options { skip_rxe, targets }: &Options) -> Result<()> {
     binaries.sort_by(|left, right| left.path.cmp(&right.path));
     // Of two settings with one name, the later counts.
     let settings = format!("{SETTINGS}:{}", env::var("ASAN_OPTIONS").unwrap_or_default());
-    binaries.iter_mut().for_each(|it| it.variables.push(("ASAN_OPTIONS".into(), settings.clone())));
+    let seeds = env::var("FARSIDE_TEST_SEEDS").unwrap_or_else(|_| SEEDS.to_owned());
+    let variables = [("ASAN_OPTIONS".into(), settings), ("FARSIDE_TEST_SEEDS".into(), seeds)];
+    println!("skipped: the test `{SKIPPED}…`, which needs addresses to be reused");
+    for binary in &mut binaries {
+        binary.variables = variables.to_vec();
+        binary.filter = vec!["--skip".into(), SKIPPED.into()];
+    }
 
     let on_host = ignored::run_all(&binaries, Need::Nothing);
     if *skip_rxe {
@@ -51,7 +61,7 @@ pub(crate) fn run(Options { skip_rxe, targets }: &Options) -> Result<()> {
 fn build() -> Result<Command> {
     let shell = Shell::new()?;
     ensure!(
-        cmd!(shell, "rustup run nightly rustc --version").quiet().run().is_ok(),
+        cmd!(shell, "rustup run nightly rustc --version").quiet().output().is_ok(),
         "AddressSanitizer needs a nightly compiler; run `rustup toolchain install nightly`"
     );
     // Naming the target keeps the flag from build scripts, and this build apart from the usual one.
