@@ -2,13 +2,13 @@
 //!
 //! Every run here passes `--hosts`, so that it is in a guest also on a host that has a device.
 
-mod a_shared_guest;
 mod group;
 #[path = "../examples/peers.rs"]
 mod peers;
 #[path = "../group_faults/replica.rs"]
 mod replica;
 mod verbs;
+mod visit;
 
 use std::collections::BTreeSet;
 use std::fs;

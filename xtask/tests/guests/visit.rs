@@ -1,4 +1,7 @@
 //! The tests whose guest survives them. They share one boot, in which each has a script.
+//!
+//! All of them wait for it, each on a thread of the harness. So this module's name sorts last, after
+//! the longest test has been given its thread.
 
 use std::ffi::OsStr;
 use std::fs;
