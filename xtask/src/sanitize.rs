@@ -17,8 +17,11 @@ const LIBRARIES: [&str; 5] =
 const SETTINGS: &str = "detect_leaks=0:allocator_may_return_null=1";
 /// For each simulation, in place of its hundreds.
 const SEEDS: &str = "20";
-/// It expects a freed address to be used again soon, which the sanitizer exists to prevent.
-const SKIPPED: &str = "a_dropped_address_handle_lasts";
+/// Tests that expect what the sanitizer prevents.
+const SKIPPED: [(&str, &str); 2] = [
+    ("a_dropped_address_handle_lasts", "freed addresses to be reused"),
+    ("the_limit_on_locked_memory_is_met", "`mlock` to have an effect"),
+];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -40,10 +43,12 @@ pub(crate) fn run(Options { skip_rxe, targets }: &Options) -> Result<()> {
     let settings = format!("{SETTINGS}:{}", env::var("ASAN_OPTIONS").unwrap_or_default());
     let seeds = env::var("FARSIDE_TEST_SEEDS").unwrap_or_else(|_| SEEDS.to_owned());
     let variables = [("ASAN_OPTIONS".into(), settings), ("FARSIDE_TEST_SEEDS".into(), seeds)];
-    println!("skipped: the test `{SKIPPED}…`, which needs addresses to be reused");
+    for (name, need) in SKIPPED {
+        println!("skipped: the test with `{name}` in its name, which needs {need}");
+    }
     for binary in &mut binaries {
         binary.variables = variables.to_vec();
-        binary.filter = vec!["--skip".into(), SKIPPED.into()];
+        binary.filter = SKIPPED.map(|(name, _)| format!("--skip={name}")).into();
     }
 
     let on_host = ignored::run_all(&binaries, Need::Nothing);
