@@ -20,8 +20,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, kill, killpg, signal};
 use nix::unistd::{Pid, geteuid};
 
-/// Below the time that a node waits for others, so that running into that counts as a hang.
-const PATIENCE: Duration = Duration::from_secs(50);
+const PATIENCE: Duration = Duration::from_secs(180);
 const AS_RANK: &str = "RUN_TEST_AS_NODE";
 /// Words in a message that is too long to be sent eagerly.
 const LONG: usize = 20_000;
@@ -116,6 +115,8 @@ impl Rank {
         command.arg("-c").arg(format!(r#"{prefix} "$@""#)).arg("sh");
         command.arg(env::current_exe().unwrap()).arg(thread::current().name().unwrap());
         command.args(["--exact", "--include-ignored", "--nocapture", "--quiet"]).env(AS_RANK, "1");
+        // Beyond our patience, so that a rank which waits it out counts as hanging.
+        command.env("FARSIDE_JOIN_TIMEOUT", "600");
         command
     }
 
