@@ -24,7 +24,7 @@ const MEMORY: &str = "2G";
 const CORES: &str = "2";
 /// Hardening, self-tests and housekeeping that are slow to emulate, and of no use to a guest.
 const HASTE: &str = "mitigations=off nokaslr rodata=off init_on_alloc=0 cryptomgr.notests audit=0 \
-                     lsm=yama noreplace-smp transparent_hugepage=madvise \
+                     lsm=yama noreplace-smp \
                      initcall_blacklist=trace_eval_init,tracer_init_tracefs,\
                      init_kprobe_trace,crypto_kdf108_init,slab_sysfs_init";
 /// Without this, Linux distrusts an emulated processor's counter, and to read the clock is a system
