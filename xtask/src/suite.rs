@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use crate::demo::{self, Medium, Profile};
 use crate::lab::{HostCount, Lab};
 use crate::packages::{self, Purpose};
-use crate::{cargo, ignored};
+use crate::{cargo, ignored, soak};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
@@ -25,7 +25,7 @@ struct Step {
     run: fn() -> Result<()>,
 }
 
-fn steps() -> [Step; 9] {
+fn steps() -> [Step; 12] {
     let step = |name, needs, run| Step { name, needs, needs_gpu: false, run };
     let (device, guests) = (Lab::nearest_needs(), Lab::GUEST_NEEDS);
     [
@@ -50,6 +50,9 @@ fn steps() -> [Step; 9] {
         step("demo on two guests", guests.into(), || {
             demo::run_in(&Lab::guests(HostCount::TWO)?, Profile::Test)
         }),
+        step("soak on shm", vec![], || soak::run_briefly(Medium::Shm)),
+        step("soak on tcp", vec![], || soak::run_briefly(Medium::Tcp)),
+        step("soak on two guests", guests.into(), || soak::run_briefly(Medium::Rxe)),
     ]
 }
 
