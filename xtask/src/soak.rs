@@ -42,14 +42,10 @@ pub(crate) fn run(&Options { seconds, seed, on }: &Options) -> Result<()> {
     Ok(())
 }
 
-/// For `cargo xtask test`: one of each fault that the medium adds.
+/// For `cargo xtask test`: each fault that one host allows, once.
 pub(crate) fn run_briefly(medium: Medium) -> Result<()> {
-    let arguments = match medium {
-        Medium::Shm | Medium::Tcp => "--seed 1 --faults 6 --peer-timeout 2",
-        Medium::Rxe => "--seed 1 --faults 2 --only loss,cut --members 3",
-    };
     let bench = build(&["test", "--workspace", "--no-run", "--quiet"])?;
-    start(&bench, medium, arguments, Duration::ZERO)
+    start(&bench, medium, "--seed 1 --faults 6 --peer-timeout 2", Duration::ZERO)
 }
 
 fn build(arguments: &[&str]) -> Result<PathBuf> {

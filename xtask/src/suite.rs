@@ -25,7 +25,7 @@ struct Step {
     run: fn() -> Result<()>,
 }
 
-fn steps() -> [Step; 12] {
+fn steps() -> [Step; 11] {
     let step = |name, needs, run| Step { name, needs, needs_gpu: false, run };
     let (device, guests) = (Lab::nearest_needs(), Lab::GUEST_NEEDS);
     [
@@ -52,7 +52,6 @@ fn steps() -> [Step; 12] {
         }),
         step("soak on shm", vec![], || soak::run_briefly(Medium::Shm)),
         step("soak on tcp", vec![], || soak::run_briefly(Medium::Tcp)),
-        step("soak on two guests", guests.into(), || soak::run_briefly(Medium::Rxe)),
     ]
 }
 

@@ -74,7 +74,10 @@ pub(super) fn run(node: &Node, settings: &Settings, views: &Receiver<View>) -> R
             thread::sleep(settings.rest);
         }
         session.comm.close(PATIENCE).or_else(|error| match error {
-            Error::PeerLost(lost) => Ok(report_loss(view.id(), lost.peer().id(), &lost)),
+            Error::PeerLost(lost) => {
+                report_loss(view.id(), lost.peer().id(), &lost);
+                Ok(())
+            }
             error => Err(error),
         })?;
     }
