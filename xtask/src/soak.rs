@@ -45,7 +45,7 @@ pub(crate) fn run(&Options { seconds, seed, on }: &Options) -> Result<()> {
 /// For `cargo xtask test`: each fault that one host allows, once.
 pub(crate) fn run_briefly(medium: Medium) -> Result<()> {
     let bench = build(&["test", "--workspace", "--no-run", "--quiet"])?;
-    start(&bench, medium, "--seed 1 --faults 6 --peer-timeout 2", Duration::ZERO)
+    start(&bench, medium, "--seed 1 --faults 6 --members 3 --peer-timeout 2", Duration::ZERO)
 }
 
 fn build(arguments: &[&str]) -> Result<PathBuf> {

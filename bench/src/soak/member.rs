@@ -33,7 +33,7 @@ pub(super) fn run(builder: &NodeBuilder) -> Result<()> {
                 })),
                 Order::Leave => must_leave.store(true, Ordering::Relaxed),
                 Order::Measure => {
-                    Usage::of_this_process().map_or_else(failed, Report::Usage).send()
+                    Usage::of_this_process().map_or_else(failed, Report::Usage).send();
                 }
             }
         }

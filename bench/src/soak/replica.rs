@@ -95,8 +95,9 @@ impl Replica<'_> {
             Delivery::Message(message) => self.deliver(&message)?,
             Delivery::View(view) => self.install(view)?,
             Delivery::StateWanted(mut writer) => {
+                let state = serde_json::to_vec(&self.state)?;
                 // This fails only if we are shut out, which the next delivery will say.
-                if writer.write(&serde_json::to_vec(&self.state)?, PATIENCE).is_ok() {
+                if writer.write(&state, PATIENCE).is_ok() {
                     writer.finish();
                 }
             }
