@@ -41,10 +41,13 @@ impl Presence {
         deadline: Option<Deadline>,
         set_up: impl FnOnce(&mut Meeting<'_>) -> Result<T, E>,
     ) -> Result<(Self, T), E> {
-        let mut presence = Self::claim(node, kind, name, peers)?;
+        // A peer that is no longer a member fails the meeting, so that the others hear of it.
+        let (members, all_found) = find_members(node, peers);
+        let mut presence = Self::claim(node, kind, name, members)?;
         let deadline = deadline.unwrap_or(node.settings().join_timeout.into());
         let mut meeting = Meeting::new(&presence, deadline.started(Instant::now()));
-        match set_up(&mut meeting).and_then(|made| Ok(meeting.gather(&()).map(|_| made)?)) {
+        let made = all_found.map_err(E::from).and_then(|()| set_up(&mut meeting));
+        match made.and_then(|made| Ok(meeting.gather(&()).map(|_| made)?)) {
             Ok(made) => Ok((presence, made)),
             Err(error) => {
                 let deed = format!("could not open {}: {error}", presence.label);
@@ -54,21 +57,11 @@ impl Presence {
         }
     }
 
-    fn claim(node: &Node, kind: &str, name: &str, peers: Option<&[Peer]>) -> Result<Self> {
+    fn claim(node: &Node, kind: &str, name: &str, members: Vec<Arc<Member>>) -> Result<Self> {
         if name.len() > MAX_NAME {
             return Err(Error::Invalid(format!("a name has at most {MAX_NAME} bytes")));
         }
         let mesh = node.mesh();
-        let member = |&peer: &Peer| match mesh.member(peer.id())? {
-            member if member.peer() == peer => Ok(member),
-            _ => Err(Error::Invalid(format!("{peer} has rejoined; take it from `Node::peers`"))),
-        };
-        let members = match peers {
-            None => mesh.members(),
-            Some(peers) => {
-                peers.iter().filter(|&&p| p != node.as_peer()).map(member).collect::<Result<_>>()?
-            }
-        };
         let seat = |member: Arc<Member>| (member.peer().id(), Seat { member, withdrawn: None });
         let seats = members.into_iter().map(seat).collect();
 
@@ -168,6 +161,23 @@ impl Presence {
             seat.member.close(&self.label, farewell.clone());
         }
     }
+}
+
+/// Those of `peers` that are members, and an error if any is not.
+fn find_members(node: &Node, peers: Option<&[Peer]>) -> (Vec<Arc<Member>>, Result<()>) {
+    let Some(peers) = peers else { return (node.mesh().members(), Ok(())) };
+    let (mut members, mut all_found) = (Vec::new(), Ok(()));
+    for &peer in peers.iter().filter(|&&peer| peer != node.as_peer()) {
+        match node.mesh().member(peer.id()) {
+            Ok(member) if member.peer() == peer => members.push(member),
+            Ok(_) => {
+                let cure = "take it from `Node::peers`";
+                all_found = Err(Error::Invalid(format!("{peer} has rejoined; {cure}")));
+            }
+            Err(error) => all_found = Err(error),
+        }
+    }
+    (members, all_found)
 }
 
 impl Drop for Presence {

@@ -250,3 +250,13 @@ fn a_pair_takes_the_first_transport_that_both_allow_and_never_a_substitute() {
         assert!(outcome.unwrap_err().contains("\"smh\": expected one or more of shm, rdma, tcp"));
     }
 }
+
+#[test]
+fn a_member_that_names_a_forgotten_peer_fails_the_opening_for_the_others_too() {
+    let nodes = local_job(3, &Node::builder());
+    let open =
+        |node| Window::builder("late", 1).peers(nodes.iter().map(Node::as_peer)).create(node);
+    nodes[0].remove_node(nodes[2].id()).unwrap();
+    assert!(matches!(open(&nodes[0]), Err(Error::UnknownNode(_))));
+    assert_eq!(departure(open(&nodes[1])), Departure::Left);
+}
