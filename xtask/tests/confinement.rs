@@ -193,6 +193,11 @@ fn sweep_descriptor_limit(limited: usize) {
 }
 
 #[test]
+fn a_rank_that_is_dialled_works_or_names_the_descriptor_limit_whatever_it_is() {
+    sweep_descriptor_limit(0);
+}
+
+#[test]
 fn a_rank_that_dials_works_or_names_the_descriptor_limit_whatever_it_is() {
     sweep_descriptor_limit(1);
 }

@@ -105,7 +105,12 @@ impl Opening<OwnedFd> for StreamOpening {
         // A node that strangers crowd drops the oldest of its callers.
         const MAX_REDIALS: u32 = 16;
         let Some((mut dial, ticket)) = self.dial.take() else {
-            return Ok(self.ticket.and_then(|ticket| self.member.take_stream(ticket)));
+            let stream = self.ticket.and_then(|ticket| self.member.take_stream(ticket));
+            return if stream.is_some() {
+                Ok(stream)
+            } else {
+                self.mesh.check_room().map(|()| None)
+            };
         };
         match dial.poll() {
             Ok(Some(_)) => return Ok(Some(dial.into_wire().into_socket())),
