@@ -9,7 +9,8 @@ use farside_verbs::{
 };
 
 /// Completions in one drain: enough that reading the clock is lost in it.
-pub(super) const ENTRIES: u32 = 4_000;
+/// An unoptimised build only checks the drain.
+pub(super) const ENTRIES: u32 = if cfg!(debug_assertions) { 200 } else { 4_000 };
 const PAYLOAD: &[u8; 8] = b"farside!";
 /// Writes that are posted before we wait for the last of them.
 const BURST: u32 = 50;
