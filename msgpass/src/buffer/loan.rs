@@ -7,6 +7,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use farside_fabric::internal::copy_short;
 use farside_fabric::verbs::Segment;
 
 use super::{Aliased, Buffer, BufferMut};
@@ -44,6 +45,11 @@ impl Loan {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// Whether it is neither shared nor registered.
+    pub(crate) fn is_ordinary(&self) -> bool {
+        self.region.is_none() && self.segment.is_none()
     }
 
     #[inline]
@@ -89,11 +95,11 @@ impl LoanMut {
         Some((Aliased::new(vector).into_keep(), loan))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&mut self, offset: usize, bytes: &[u8]) {
         let to = self.memory(offset..offset + bytes.len()).bytes().cast::<u8>();
         // SAFETY: the range is inside the loan, which nothing else uses. Any bytes make a `Pod`.
-        unsafe { to.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        unsafe { copy_short(bytes, to.as_ptr()) };
     }
 }
 

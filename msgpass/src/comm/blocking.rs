@@ -14,8 +14,8 @@ use crate::{Buffer, BufferMut, Result, endpoint};
 impl Comm {
     /// Sends a message, and returns once `buffer` may be reused.
     ///
-    /// This waits for the matching receive if the message is over 32 KiB, or if about 1 MiB of our
-    /// messages is already waiting to be received there. A send to our own rank never waits.
+    /// This may wait for the matching receive if the message is over 32 KiB, or if about 1 MiB of
+    /// our messages is already waiting to be received there. A send to our own rank never waits.
     #[inline]
     #[track_caller]
     #[doc(alias = "MPI_Send")]
@@ -66,7 +66,7 @@ impl Comm {
         let engine = &mut *self.endpoint.engine()?;
         match engine.receive_at_once(pattern, space) {
             None => Ok(self.receive(engine, pattern, space, Location::caller())?.0),
-            receipt => self.roster.status(receipt, space.unit),
+            Some(caught) => self.roster.status(Some(caught.receipt), space.unit),
         }
     }
 

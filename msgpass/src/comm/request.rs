@@ -90,9 +90,8 @@ impl Comm {
         // SAFETY: the request keeps the buffer until it has released the operation or handed the
         // buffer over. If it is forgotten, so is the buffer.
         let space = unsafe { space_in(buffer.get_mut(), Tenure::Owned) };
-        let mut request = Request::new(self, buffer, Some(Aliased::into_keep));
-        request.post((from.into(), tag.into()), space, Location::caller(), |_, _| {})?;
-        Ok(request)
+        let holding = Holding { comm: self, buffer, hand_over: Some(Aliased::into_keep) };
+        holding.receive((from.into(), tag.into()), space, Location::caller(), |_, _| {})
     }
 
     #[inline(always)]
@@ -103,10 +102,10 @@ impl Comm {
         mode: Mode,
         site: Site,
     ) -> Result<Request<'_, B>> {
-        let mut request = Request::new(self, Aliased::new(buffer), Some(Aliased::into_keep));
+        let buffer = Aliased::new(buffer);
+        let holding = Holding { comm: self, buffer, hand_over: Some(Aliased::into_keep) };
         // SAFETY: as in `start_recv`.
-        unsafe { request.send(|buffer| buffer, address, (mode, site), |_, _| {}) }?;
-        Ok(request)
+        unsafe { holding.send(|buffer| buffer, address, (mode, site), |_, _| {}) }
     }
 
     /// Waits until one of the requests is over, and gives its position. Its
@@ -156,17 +155,17 @@ impl Comm {
     }
 }
 
-impl<'a, B> Request<'a, B> {
-    #[inline(always)]
-    pub(super) fn new(
-        comm: &'a Comm,
-        buffer: Aliased<B>,
-        hand_over: Option<fn(Aliased<B>) -> Keep>,
-    ) -> Self {
-        let kind = Kind::Receive { unit: 0 };
-        Self { comm, operation: None, kind, buffer: Some(buffer), hand_over }
-    }
+/// A request that is about to start.
+///
+/// Its usual paths build the request where the caller wants it. One that was built and then moved
+/// would be read back in wider words than were written, which stalls the processor.
+pub(super) struct Holding<'a, B> {
+    pub(super) comm: &'a Comm,
+    pub(super) buffer: Aliased<B>,
+    pub(super) hand_over: Option<fn(Aliased<B>) -> Keep>,
+}
 
+impl<'a, B> Holding<'a, B> {
     /// `on_start` is told of the operation before anything can fail or panic.
     ///
     /// # Safety
@@ -174,44 +173,62 @@ impl<'a, B> Request<'a, B> {
     /// The elements that `view` gives stay in place, unchanged, until the operation is released.
     #[inline(always)]
     pub(super) unsafe fn send<V: Buffer + ?Sized>(
-        &mut self,
+        mut self,
         view: impl FnOnce(&B) -> &V,
         (to, tag): (Rank, Tag),
         (mode, site): (Mode, Site),
         on_start: impl FnOnce(&Engine, OperationId),
-    ) -> Result<()> {
-        let buffer = view(self.buffer.as_mut().expect(UNUSED).get_mut());
-        self.kind = Kind::Send(self.comm.roster.sent(tag, buffer.elements()));
-        let (to, envelope) = self.comm.roster.address(to, Topic::Tag(tag))?;
-        let engine = &mut *self.comm.endpoint.engine()?;
+    ) -> Result<Request<'a, B>> {
+        let (comm, buffer) = (self.comm, view(self.buffer.get_mut()));
+        let kind = Kind::Send(comm.roster.sent(tag, buffer.elements()));
+        let (to, envelope) = comm.roster.address(to, Topic::Tag(tag))?;
+        let engine = &mut *comm.endpoint.engine()?;
         match mode {
-            Mode::Standard if engine.send_at_once(to, envelope, bytes_of(buffer))? => return Ok(()),
+            Mode::Standard if engine.send_at_once(to, envelope, bytes_of(buffer))? => {
+                return Ok(self.into_request(kind, None));
+            }
             _ => engine.check_here(to)?,
         }
         // SAFETY: as the caller promises.
         let id = engine.protocol.send(to, envelope, unsafe { Loan::new(buffer) }, mode, site);
-        on_start(engine, *self.operation.insert(id));
-        engine.flush();
-        Ok(())
+        on_start(engine, id);
+        self.into_request(kind, Some(id)).flushed(engine)
     }
 
     /// `on_start` is as for [`send`](Self::send).
     #[inline(always)]
-    pub(super) fn post(
-        &mut self,
+    pub(super) fn receive(
+        self,
         (from, tag): (Source, TagFilter),
         space: Space,
         site: Site,
         on_start: impl FnOnce(&Engine, OperationId),
-    ) -> Result<()> {
-        self.kind = Kind::Receive { unit: space.unit };
-        let pattern = self.comm.roster.pattern(from, tag)?;
-        let engine = &mut *self.comm.endpoint.engine()?;
+    ) -> Result<Request<'a, B>> {
+        let (comm, kind) = (self.comm, Kind::Receive { unit: space.unit });
+        let pattern = comm.roster.pattern(from, tag)?;
+        let engine = &mut *comm.endpoint.engine()?;
         engine.catch_up_for(pattern);
         let id = engine.protocol.post(pattern, space, site);
-        on_start(engine, *self.operation.insert(id));
+        on_start(engine, id);
+        if engine.needs_flush() {
+            return self.into_request(kind, Some(id)).flushed(engine);
+        }
+        Ok(self.into_request(kind, Some(id)))
+    }
+
+    #[inline(always)]
+    fn into_request(self, kind: Kind, operation: Option<OperationId>) -> Request<'a, B> {
+        let Self { comm, buffer, hand_over } = self;
+        Request { comm, operation, kind, buffer: Some(buffer), hand_over }
+    }
+}
+
+impl<B> Request<'_, B> {
+    /// If a transport panics in this, the request's drop sees to its buffer.
+    #[inline(never)]
+    fn flushed(self, engine: &mut Engine) -> Result<Self> {
         engine.flush();
-        Ok(())
+        Ok(self)
     }
 
     /// Makes progress, and says whether [`wait`](Self::wait) would now return at once.
@@ -224,14 +241,40 @@ impl<'a, B> Request<'a, B> {
     }
 
     /// Waits until it is complete, and gives the buffer back. A time-out cancels it.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "MPI_Wait")]
     pub fn wait(mut self) -> Result<(B, Status)> {
-        let Some(id) = self.operation else {
-            let Kind::Send(status) = self.kind else { unreachable!("a receive has an operation") };
-            return Ok((self.take_buffer(), status));
+        let status = match (self.operation, self.kind) {
+            (None, Kind::Send(status)) => status,
+            (Some(id), Kind::Receive { unit }) => {
+                let receipt = self.comm.endpoint.engine()?.protocol.collect_if_received(id);
+                if receipt.is_none() {
+                    return self.wait_for_operation();
+                }
+                self.operation = None;
+                self.comm.roster.status(receipt, unit)?
+            }
+            _ => return self.wait_for_operation(),
         };
+        Ok((self.take_buffer(), status))
+    }
+
+    #[inline(never)]
+    fn wait_for_operation(mut self) -> Result<(B, Status)> {
+        let mut id = self.operation.expect("only a send is complete at once");
         let engine = &mut *self.comm.endpoint.engine()?;
+        // A scope knows its operations by name, so one of those must keep it.
+        if self.hand_over.is_some()
+            && let Some((pattern, space, site)) = engine.protocol.recall_if_alone(id)
+        {
+            self.operation = None;
+            if let Some(caught) = engine.receive_at_once(pattern, space) {
+                let status = self.comm.roster.status(Some(caught.receipt), space.unit)?;
+                return Ok((self.take_buffer(), status));
+            }
+            id = *self.operation.insert(engine.protocol.post(pattern, space, site));
+            engine.flush();
+        }
         engine.wait_for_one(id).inspect_err(|_| self.withdraw(engine))?;
         self.conclude(engine)
     }

@@ -29,10 +29,14 @@ impl Comm {
         let round =
             Round { sequence: engine.protocol.round(roster.context), signature: hash as u32 };
         let (deadline, site) = (engine.deadline, Location::caller());
-        let mut running = Running { engine, roster, call, round, deadline, site, is_over: false };
+        let (has_caught_up, is_over) = (false, false);
+        let mut running =
+            Running { engine, roster, call, round, deadline, site, has_caught_up, is_over };
         let result = running.check().and_then(|()| run(&mut running)).and_then(|result| {
             // A rank that gave up before we came has left its abort behind its messages.
-            running.engine.steps();
+            if !running.has_caught_up {
+                running.engine.steps();
+            }
             check_abort(running.engine, roster, &call).map(|()| result)
         });
         match &result {
@@ -51,6 +55,8 @@ struct Running<'a> {
     round: Round,
     deadline: Deadline,
     site: Site,
+    /// Whether we have handled all that was sent before the call began.
+    has_caught_up: bool,
     is_over: bool,
 }
 
@@ -103,6 +109,11 @@ fn check_abort(engine: &Engine, roster: &Roster, call: &Collective) -> Result<()
     Err(Error::Collective { call: call.to_string(), at, reason: reason.clone() })
 }
 
+#[inline]
+fn check_length(from: u32, got: usize, wanted: usize) -> Result<()> {
+    if got == wanted { Ok(()) } else { Err(Error::lengths_differ(Rank(from), got, wanted)) }
+}
+
 impl Exchange for Running<'_> {
     fn rank(&self) -> u32 {
         self.roster.rank.0
@@ -140,6 +151,16 @@ impl Running<'_> {
                 ids.push(engine.protocol.send(to, envelope, loan, Mode::Standard, site));
             }
         }
+        if let ([], [(from, buffer)]) = (&ids[..], &mut *receives) {
+            let pattern =
+                Pattern { context, from: Some(roster.member(Rank(*from))?.0), topic: Some(topic) };
+            // SAFETY: `receive_at_once` keeps nothing.
+            let space = unsafe { space_in(*buffer, Tenure::Borrowed) };
+            if let Some(caught) = engine.receive_at_once(pattern, space) {
+                self.has_caught_up |= caught.was_awaited;
+                return check_length(*from, caught.receipt.length, buffer.len());
+            }
+        }
         // Our offers leave before we start to copy what is offered to us.
         engine.flush();
         let first_receive = ids.len();
@@ -157,10 +178,7 @@ impl Running<'_> {
         let wait = (&mut self.deadline, Subject::Collective(ids, context, call));
         engine.wait_for_all(ids, wait, |engine| check(engine, roster, call))?;
         for (&id, (from, wanted)) in ids[first_receive..].iter().zip(expected) {
-            if let Some(got) = engine.outcome(id)?.map(|it| it.length).filter(|&got| got != wanted)
-            {
-                return Err(Error::lengths_differ(Rank(from), got, wanted));
-            }
+            engine.outcome(id)?.map_or(Ok(()), |got| check_length(from, got.length, wanted))?;
         }
         ids.drain(..).for_each(|id| drop(engine.protocol.collect(id)));
         Ok(())

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::request::Holding;
 use super::{Comm, Rank, Request, Source, Tag, TagFilter};
 use crate::buffer::{Aliased, space_in};
 use crate::engine::{Engine, Subject};
@@ -117,11 +118,10 @@ impl<'scope> Scope<'scope, '_> {
         mode: Mode,
         site: Site,
     ) -> Result<Request<'scope, &'scope B>> {
-        let mut request = Request::new(self.comm, Aliased::new(buffer), None);
+        let holding = Holding { comm: self.comm, buffer: Aliased::new(buffer), hand_over: None };
         let note = |engine: &Engine, id| self.note(engine, id);
         // SAFETY: the buffer is borrowed until the scope's end, which releases the operation.
-        unsafe { request.send(|buffer| *buffer, address, (mode, site), note) }?;
-        Ok(request)
+        unsafe { holding.send(|buffer| *buffer, address, (mode, site), note) }
     }
 
     pub(super) fn start_recv<B: BufferMut + ?Sized>(
@@ -134,11 +134,11 @@ impl<'scope> Scope<'scope, '_> {
         let mut buffer = Aliased::new(buffer);
         // SAFETY: as in `start_send`. The request gives the borrow back only after the release.
         let space = unsafe { space_in(*buffer.get_mut(), Tenure::Borrowed) };
-        let mut request = Request::new(self.comm, buffer, None);
-        request.post((from, tag), space, site, |engine, id| self.note(engine, id))?;
-        Ok(request)
+        let holding = Holding { comm: self.comm, buffer, hand_over: None };
+        holding.receive((from, tag), space, site, |engine, id| self.note(engine, id))
     }
 
+    #[inline]
     fn note(&self, engine: &Engine, id: OperationId) {
         let mut started = self.started.borrow_mut();
         if started.len() == started.capacity() {

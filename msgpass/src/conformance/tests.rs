@@ -11,17 +11,20 @@ fn the_self_transport_keeps_the_contract() {
 
 #[test]
 fn the_tcp_transport_keeps_the_contract() {
-    Kit::new().run(|node| builtin(Driver::Tcp, node), |_| Ok(())).unwrap();
+    Kit::new().run(|node| Ok(builtin(Driver::Tcp, node)?.boxed()), |_| Ok(())).unwrap();
 }
 
 #[test]
 fn the_shm_transport_keeps_the_contract_in_bulk_too() {
-    Kit::new().run(|node| builtin(Driver::Shm, node), bulk::check).unwrap();
+    Kit::new().run(|node| Ok(builtin(Driver::Shm, node)?.boxed()), bulk::check).unwrap();
 }
 
 #[test]
 #[ignore = "needs an RDMA device"]
 fn the_rdma_transport_keeps_the_contract_in_bulk_too() {
     // Shorter runs, because the device may be emulated.
-    Kit::new().frames(200).run(|node| builtin(Driver::Rdma, node), bulk::check).unwrap();
+    Kit::new()
+        .frames(200)
+        .run(|node| Ok(builtin(Driver::Rdma, node)?.boxed()), bulk::check)
+        .unwrap();
 }

@@ -7,7 +7,7 @@ use farside_fabric::internal::{Candidate, Interest, Meeting, PeerMap, Presence};
 use super::handler::{Handler, Handlers};
 use crate::engine::Engine;
 use crate::protocol::{Limits, Session};
-use crate::routes::Route;
+use crate::routes::{Carrier, Route};
 use crate::transport::{Bulk, Event, FramesOnly, Loopback, Transport, TransportError, builtin};
 use crate::{Deadline, Driver, Endpoint, Error, HandlerId, Message, Node, Peer, Result};
 
@@ -15,7 +15,7 @@ const MIN_FRAME: usize = 64;
 /// The first frame each way, which shows that the transport works.
 const GREETING: &[u8] = b"farside-msgpass";
 
-type Factory = Box<dyn FnOnce(&Node) -> Result<Box<dyn Bulk>, TransportError> + Send>;
+type Factory = Box<dyn FnOnce(&Node) -> Result<Carrier, TransportError> + Send>;
 
 /// Handlers and settings for an [`Endpoint`].
 #[must_use]
@@ -65,7 +65,8 @@ impl EndpointBuilder {
         name: &str,
         make: impl FnOnce(&Node) -> Result<T, TransportError> + Send + 'static,
     ) -> Self {
-        self.factories.push((name.to_owned(), Box::new(|node| Ok(Box::new(make(node)?)))));
+        let make = |node: &Node| Ok(Carrier::Other(Box::new(make(node)?)));
+        self.factories.push((name.to_owned(), Box::new(make)));
         self
     }
 
@@ -134,7 +135,10 @@ fn connect(
     for (peer, handlers) in meeting.gather(&ours)? {
         let chosen = meeting.negotiate(peer, &mut trials)?;
         let way = (chosen, trials[chosen].route.transport.max_frame());
-        sessions.insert(peer.id(), Session::new(peer, way, Limits::USUAL, ids(handlers)));
+        let is_named = |driver: Driver| trials[chosen].route.name == driver.name();
+        let by_processor = is_named(Driver::Shm) || is_named(Driver::Tcp);
+        let limits = if by_processor { Limits::BY_PROCESSOR } else { Limits::USUAL };
+        sessions.insert(peer.id(), Session::new(peer, way, limits, ids(handlers)));
     }
 
     // A transport that no peer uses is not worth polling.
@@ -150,7 +154,8 @@ fn connect(
         }
     }
 
-    let (us, transport) = (presence.node().as_peer(), Box::new(FramesOnly(Loopback::default())));
+    let us = presence.node().as_peer();
+    let transport = Carrier::Other(Box::new(FramesOnly(Loopback::default())));
     let way = (routes.len(), transport.max_frame());
     sessions.insert(us.id(), Session::new(us, way, Limits::OWN, ids(ours)));
     routes.push(Route { name: Loopback::NAME.to_owned(), transport });
@@ -188,7 +193,7 @@ impl Candidate for Trial {
             Some(Event::Failed(_, error)) => return Err(error.to_string()),
         }
         if !self.greeted {
-            let attempt = transport.try_send(peer, &[GREETING]).map_err(|e| e.to_string())?;
+            let attempt = transport.try_send(peer, [GREETING]).map_err(|e| e.to_string())?;
             self.greeted = attempt.is_taken();
         }
         Ok(self.greeted && self.heard)

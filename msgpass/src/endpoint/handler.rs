@@ -4,6 +4,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use farside_fabric::internal::ShmSender;
+
 use crate::buffer::bytes_of;
 use crate::engine::Inbox;
 use crate::matching::Member;
@@ -24,6 +26,8 @@ impl fmt::Display for HandlerId {
 pub struct Message<'a> {
     payload: &'a [u8],
     from: Member,
+    /// Lets a reply leave while the request is still lent, where the transport allows that.
+    way_back: Option<&'a mut ShmSender>,
     sessions: &'a mut Sessions,
     inbox: &'a Arc<Inbox>,
     /// Whether it is a request whose credit goes back when its handler returns.
@@ -49,8 +53,11 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn reply(self, handler: HandlerId, payload: &(impl Buffer + ?Sized)) -> Result<()> {
         self.check_request()?;
-        self.sessions[self.from].check_handler(handler)?;
-        self.sessions.queue_reply(self.from, handler, bytes_of(payload));
+        let (session, payload) = (&mut self.sessions[self.from], bytes_of(payload));
+        session.check_handler(handler)?;
+        if !self.way_back.is_some_and(|sender| session.reply_at_once(sender, handler, payload)) {
+            self.sessions.queue_reply(self.from, handler, payload);
+        }
         Ok(())
     }
 
@@ -159,15 +166,16 @@ impl Handlers {
     pub(crate) fn run(
         &mut self,
         Call { handler, is_request: mut owes_credit, payload }: Call<'_>,
-        from: Member,
+        (from, way_back): (Member, Option<&mut ShmSender>),
         sessions: &mut Sessions,
         inbox: &Arc<Inbox>,
-    ) -> Result<()> {
-        let message =
-            Message { payload: &payload, from, sessions, inbox, owes_credit: &mut owes_credit };
+    ) -> Result<(), Box<Error>> {
+        let (payload, owed) = (&*payload, &mut owes_credit);
+        let message = Message { payload, from, way_back, sessions, inbox, owes_credit: owed };
+        // Boxed, or else a whole error is copied about even when there is none.
         let outcome = match self.0.get_mut(usize::from(handler.0)) {
-            Some(Some(run)) => catch_unwind(AssertUnwindSafe(|| run(message))),
-            _ => Ok(Err(Error::Misuse("it is not registered".to_owned()))),
+            Some(Some(run)) => catch_unwind(AssertUnwindSafe(|| run(message).map_err(Box::new))),
+            _ => Ok(Err(Box::new(Error::Misuse("it is not registered".to_owned())))),
         };
         if owes_credit {
             sessions.repay_request(from);
@@ -180,7 +188,11 @@ impl Handlers {
 }
 
 #[cold]
-fn describe(handler: HandlerId, from: NodeId, failure: std::thread::Result<Result<()>>) -> Error {
+fn describe(
+    handler: HandlerId,
+    from: NodeId,
+    failure: std::thread::Result<Result<(), Box<Error>>>,
+) -> Box<Error> {
     let problem = match failure {
         Ok(outcome) => outcome.err().map(|error| error.to_string()).unwrap_or_default(),
         Err(panic) => {
@@ -188,5 +200,5 @@ fn describe(handler: HandlerId, from: NodeId, failure: std::thread::Result<Resul
             format!("it panicked: {}", text.or(panic.downcast_ref().copied()).unwrap_or("..."))
         }
     };
-    Error::Handler { handler, from, problem }
+    Box::new(Error::Handler { handler, from, problem })
 }

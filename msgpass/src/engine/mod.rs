@@ -10,12 +10,13 @@ mod inbox;
 mod losses;
 mod waiting;
 
+use std::fmt::Display;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use calls::Lent;
-use farside_fabric::internal::{PeerMap, Poller, Presence, Serve, Sleeper};
+use farside_fabric::internal::{PeerMap, Poller, Presence, Serve, Sleeper, may_spin};
 pub(crate) use inbox::Inbox;
 pub(crate) use losses::Losses;
 use rustc_hash::FxHashMap;
@@ -27,7 +28,7 @@ use crate::endpoint::Handlers;
 use crate::handle::Promises;
 use crate::matching::{Context, Member, Pattern};
 use crate::protocol::{Protocol, Receipt, Session, Space};
-use crate::routes::{Route, Routes};
+use crate::routes::{Carrier, Route, Routes};
 use crate::stall::Board;
 use crate::transport::Event;
 use crate::{Deadline, Error, Peer, Result, Sleep};
@@ -57,6 +58,13 @@ pub(crate) struct Engine {
     is_closed: bool,
     is_running_commands: bool,
     pub(crate) event_loop: EventLoop,
+}
+
+/// A message that was received with no operation.
+pub(crate) struct Caught {
+    pub(crate) receipt: Receipt,
+    /// Whether every transport had run dry before it came.
+    pub(crate) was_awaited: bool,
 }
 
 impl Engine {
@@ -99,7 +107,7 @@ impl Engine {
     }
 
     /// Handles at most one frame. False only if there is nothing to do until something arrives.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn step(&mut self) -> bool {
         self.board.note_progress();
         let mut moved = self.refresh();
@@ -143,39 +151,69 @@ impl Engine {
         intercept: impl FnOnce(&mut Protocol, Member, &[u8]) -> bool,
     ) -> bool {
         let route = self.routes.next_turn();
-        let (peer, frame) = match self.routes.all[route].transport.poll() {
-            None => return false,
-            Some(Event::Frame(peer, frame)) => (peer, frame),
-            Some(Event::Failed(peer, error)) => {
-                self.member_on(route, peer).inspect(|&from| self.cut_off(from, &error));
-                return true;
-            }
-            Some(Event::Finished(peer, token, result)) => {
-                if let Some(from) = self.member_on(route, peer) {
-                    self.protocol.handle_finished(from, token, result);
+        let (from, frame, way_back) = match &mut self.routes.all[route].transport {
+            Carrier::Shm(shm) => match shm.poll() {
+                Ok(None) => return false,
+                Ok(Some((peer, channel))) => {
+                    let (frame, sender) = channel.split();
+                    let from = self.protocol.sessions.member(peer.id());
+                    (from.expect("only members are connected"), frame, Some(sender))
                 }
-                return true;
-            }
+                Err(broken) => return self.note_failure(route, broken.0, &broken.1),
+            },
+            Carrier::Other(other) => match other.poll() {
+                None => return false,
+                Some(Event::Frame(peer, frame)) => {
+                    let Some(from) = self.protocol.sessions.served_by(route, peer.id()) else {
+                        self.disown(route, peer);
+                        return true;
+                    };
+                    (from, frame, None)
+                }
+                Some(Event::Failed(peer, error)) => return self.note_failure(route, peer, &error),
+                Some(Event::Finished(peer, token, result)) => {
+                    if let Some(from) = self.member_on(route, peer) {
+                        self.protocol.handle_finished(from, token, result);
+                    }
+                    return true;
+                }
+            },
         };
         self.board.set_listening(false);
-        let Some(from) = self.protocol.sessions.served_by(route, peer.id()) else {
-            self.disown(route, peer);
-            return true;
-        };
         if intercept(&mut self.protocol, from, frame) {
             return true;
         }
         match self.protocol.handle_frame(from, frame) {
+            Ok(None) if self.protocol.has_receives_in_line() => self.take_run(route, from),
             Ok(None) => {}
             Ok(Some(call)) => {
                 let sessions = &mut self.protocol.sessions;
-                if let Err(error) = self.handlers.run(call, from, sessions, &self.inbox) {
-                    self.note(error);
+                if let Err(error) = self.handlers.run(call, (from, way_back), sessions, &self.inbox)
+                {
+                    self.note(*error);
                 }
             }
             Err(malformed) => self.cut_off(from, &malformed),
         }
         true
+    }
+
+    /// Gives true, since that is an event.
+    #[cold]
+    fn note_failure(&mut self, route: usize, peer: Peer, error: &dyn Display) -> bool {
+        self.member_on(route, peer).inspect(|&from| self.cut_off(from, error));
+        true
+    }
+
+    /// Where a frame is cheap enough for it to matter, takes those behind it in one go.
+    #[inline(never)]
+    fn take_run(&mut self, route: usize, from: Member) {
+        if let Carrier::Shm(shm) = &mut self.routes.all[route].transport
+            && let Some(channel) = shm.get_mut(self.protocol.sessions[from].link.peer)
+        {
+            let mut run = self.protocol.start_run(from);
+            while run.wants_more() && channel.take_if(|frame| run.take(frame)) {}
+        }
     }
 
     #[cold]
@@ -189,24 +227,25 @@ impl Engine {
 
     /// Receives a short message that is the very next thing to happen, with no operation.
     #[inline(always)]
-    pub(crate) fn receive_at_once(&mut self, pattern: Pattern, space: Space) -> Option<Receipt> {
+    pub(crate) fn receive_at_once(&mut self, pattern: Pattern, space: Space) -> Option<Caught> {
         /// Enough for a round trip over shared memory.
-        const POLLS: usize = 256;
-        if !self.protocol.has_nothing_queued() || self.routes.polled() == 0 {
+        const POLLS: usize = 512;
+        let routes = self.routes.polled();
+        if !self.protocol.has_nothing_queued() || routes == 0 {
             return None;
         }
         self.board.note_progress();
         let mut receipt = None;
-        for _ in 0..POLLS {
+        for poll in 0..if may_spin() { POLLS } else { 1 } {
             if self.poll_next_route(|protocol, from, frame| {
                 receipt = protocol.catch(from, frame, pattern, space);
                 receipt.is_some()
             }) {
                 self.flush();
-                break;
+                return Some(Caught { receipt: receipt?, was_awaited: poll >= routes });
             }
         }
-        receipt
+        None
     }
 
     /// Must follow every change to the protocol. True if anything moved.
@@ -217,6 +256,11 @@ impl Engine {
             self.keep_promises();
         }
         moved
+    }
+
+    #[inline(always)]
+    pub(crate) fn needs_flush(&self) -> bool {
+        self.protocol.is_due() || !self.protocol.finished.is_empty()
     }
 
     fn flush_what_is_due(&mut self) -> bool {

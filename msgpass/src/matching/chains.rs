@@ -72,17 +72,17 @@ impl<Id: slotmap::Key> Chains<Id> {
         links.insert(id, Link { key, order, previous, next });
     }
 
-    /// False if it was not there.
+    /// Gives its key, if it was there.
     #[inline]
-    pub(super) fn remove(&mut self, id: Id) -> bool {
-        let Some(Link { key, previous, next, .. }) = self.links.remove(id) else { return false };
+    pub(super) fn remove(&mut self, id: Id) -> Option<Key> {
+        let Link { key, previous, next, .. } = self.links.remove(id)?;
         if key != self.hot.0 {
             self.warm(key);
         }
         let Self { links, hot: (_, ends), .. } = self;
         *if previous.is_null() { &mut ends.first } else { &mut links[previous].next } = next;
         *if next.is_null() { &mut ends.last } else { &mut links[next].previous } = previous;
-        true
+        Some(key)
     }
 
     fn warm(&mut self, key: Key) {

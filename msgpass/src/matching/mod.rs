@@ -99,13 +99,34 @@ impl Shape {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Key(u64, u64);
 
+impl Key {
+    /// The bits of the first word that are all set for any source, and all clear for any tag.
+    const SOURCE: u64 = (u32::MAX as u64) << 32;
+    const KIND: u64 = 0xff;
+
+    fn is_wild(self) -> bool {
+        self.0 & Self::SOURCE == Self::SOURCE || self.0 & Self::KIND == 0
+    }
+
+    #[inline(always)]
+    fn accepts(self, label: Label) -> bool {
+        let Self(place, topic) = label.exactly().key();
+        if self == Self(place, topic) {
+            return true;
+        }
+        let any_source = if self.0 & Self::SOURCE == Self::SOURCE { Self::SOURCE } else { 0 };
+        let any_tag = self.0 & Self::KIND == 0;
+        let (place, topic) = if any_tag { (place & !Self::KIND, 0) } else { (place, topic) };
+        matches!(label.topic, Topic::Tag(_)) && self == Self(place | any_source, topic)
+    }
+}
+
 impl Pattern {
-    /// For a tagged message.
     #[inline(always)]
     pub(crate) fn accepts(self, label: Label) -> bool {
         self.context == label.context
             && self.from.is_none_or(|from| from == label.from)
-            && self.topic.is_none_or(|topic| topic == label.topic)
+            && self.topic.map_or(matches!(label.topic, Topic::Tag(_)), |it| it == label.topic)
     }
 
     #[inline]

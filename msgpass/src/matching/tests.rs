@@ -67,9 +67,8 @@ proptest! {
             match action {
                 Action::Arrive(label) => {
                     let expected = receives.iter().position(|it| accepts(it.1, label));
-                    prop_assert_eq!(posted.first(label), expected.map(|n| receives[n].0));
-                    if let Some((id, pattern, _)) = expected.map(|n| receives.remove(n)) {
-                        posted.remove(id, pattern);
+                    prop_assert_eq!(posted.take(label), expected.map(|n| receives[n].0));
+                    if let Some((id, ..)) = expected.map(|n| receives.remove(n)) {
                         ids.remove(id);
                     } else {
                         let (id, order) = (ids.insert(()), order.advance());
@@ -91,7 +90,7 @@ proptest! {
                 }
                 Action::Withdraw(n, back) => if let Some(n) = n.checked_rem(receives.len()) {
                     let (id, pattern, order) = receives[n];
-                    posted.remove(id, pattern);
+                    posted.remove(id);
                     if back { posted.insert(id, pattern, order) } else { receives.remove(n); }
                 },
                 Action::Cancel(n, back) => if let Some(n) = n.checked_rem(messages.len()) {

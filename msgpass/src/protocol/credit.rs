@@ -1,6 +1,7 @@
 //! What a sender may make its receiver hold.
 
 use super::frame::Envelope;
+use crate::buffer::Loan;
 use crate::matching::Topic;
 
 /// Messages of one lane keep their order, and share credit that no other lane can use up.
@@ -79,15 +80,35 @@ pub(crate) struct Limits {
     pub(crate) bytes: usize,
     /// A longer message waits for its receive, and is then copied straight into it.
     pub(crate) eager: usize,
+    /// Up to here, one that is in no shared or registered buffer still does not wait.
+    pub(crate) copied: usize,
 }
 
 impl Limits {
-    pub(crate) const USUAL: Self =
-        Self { requests: 2048, envelopes: 250_000, bytes: 1 << 20, eager: 32 << 10 };
+    pub(crate) const USUAL: Self = Self {
+        requests: 2048,
+        envelopes: 250_000,
+        bytes: 1 << 20,
+        eager: 32 << 10,
+        copied: 32 << 10,
+    };
+
+    /// For where the processors do the copying, and a rendezvous saves little or nothing.
+    pub(crate) const BY_PROCESSOR: Self = Self { copied: 64 << 10, ..Self::USUAL };
 
     /// For the session with ourselves, where a send that waited for its receive would never end.
-    pub(crate) const OWN: Self =
-        Self { envelopes: u32::MAX / 2, bytes: usize::MAX / 2, eager: usize::MAX, ..Self::USUAL };
+    pub(crate) const OWN: Self = Self {
+        envelopes: u32::MAX / 2,
+        bytes: usize::MAX / 2,
+        eager: usize::MAX,
+        copied: usize::MAX,
+        ..Self::USUAL
+    };
+
+    /// The longest message from such a buffer that does not wait for its receive.
+    pub(super) fn eager_from(&self, buffer: &Loan) -> usize {
+        if buffer.is_ordinary() { self.copied } else { self.eager }
+    }
 
     /// What a sender can always have outstanding.
     fn promised(self, lane: Lane) -> Credit {

@@ -3,8 +3,7 @@
 use super::operation::{Mode, OperationId, Outcome, Stage};
 use super::{Credit, Envelope, Header, Lane, Protocol};
 use crate::matching::Member;
-use crate::routes::Routes;
-use crate::transport::Bulk;
+use crate::routes::{Carrier, Routes};
 
 /// The most frames from one queue in one flush, so that a long message starves nothing else.
 const BURST: usize = 32;
@@ -61,7 +60,7 @@ impl Protocol {
     }
 
     #[inline(always)]
-    fn flush_session(&mut self, to: Member, transport: &mut dyn Bulk) -> Flow {
+    fn flush_session(&mut self, to: Member, transport: &mut Carrier) -> Flow {
         if !self.send_outbox(to, transport) {
             return Flow::Unfinished;
         }
@@ -75,10 +74,10 @@ impl Protocol {
 
     /// True if it is empty afterwards. What is queued for a closed link is dropped.
     #[inline(always)]
-    pub(super) fn send_outbox(&mut self, to: Member, transport: &mut dyn Bulk) -> bool {
+    pub(super) fn send_outbox(&mut self, to: Member, transport: &mut Carrier) -> bool {
         let session = &mut self.sessions[to];
         while let Some(frame) = session.outbox.front() {
-            if !session.link.try_send(transport, &[frame]) && session.link.is_open {
+            if !session.link.try_send(transport, [frame]) && session.link.is_open {
                 return false;
             }
             session.outbox.pop();
@@ -88,7 +87,7 @@ impl Protocol {
 
     /// Sends from a lane's queue, or else from the offers that are wanted as frames.
     #[inline(never)]
-    fn send_queue(&mut self, to: Member, lane: Option<Lane>, transport: &mut dyn Bulk) -> Flow {
+    fn send_queue(&mut self, to: Member, lane: Option<Lane>, transport: &mut Carrier) -> Flow {
         let mut frames = 0;
         while frames < BURST {
             let Some(&id) = self.queue(to, lane).front() else { return Flow::Done };
@@ -112,7 +111,7 @@ impl Protocol {
         lane.map_or(&mut session.streams, |lane| &mut session.lanes[lane as usize].queue)
     }
 
-    fn send_frame(&mut self, id: OperationId, transport: &mut dyn Bulk) -> Turn {
+    fn send_frame(&mut self, id: OperationId, transport: &mut Carrier) -> Turn {
         let send = self.operations[id].send();
         let (envelope, length, transfer) = (send.envelope, send.payload.len(), id.into());
         let (session, lane) = (&mut self.sessions[send.to], Lane::of(envelope));
@@ -124,7 +123,7 @@ impl Protocol {
             _ if !credit.covers(Credit::ENVELOPE) => return Turn::Blocked(Flow::Done),
             (_, Envelope::Matched(context, topic))
                 if send.mode == Mode::Synchronous
-                    || length > session.limits.eager
+                    || length > session.limits.eager_from(&send.payload)
                     || !credit.covers(eager) =>
             {
                 let header = Header::Offer { context, topic, transfer, length };
@@ -137,7 +136,7 @@ impl Protocol {
         };
         let end = offset + session.link.room_after(header).min(length - offset);
         let piece = send.payload.read(offset..end);
-        if !session.link.try_send(transport, &[header.encode().bytes(), piece]) {
+        if !session.link.try_send(transport, [header.encode().bytes(), piece]) {
             return Turn::Blocked(Flow::Unfinished);
         }
         credit.spend(cost);
@@ -149,12 +148,12 @@ impl Protocol {
         Turn::Over
     }
 
-    fn send_offer(&mut self, id: OperationId, header: Header, transport: &mut dyn Bulk) -> Turn {
+    fn send_offer(&mut self, id: OperationId, header: Header, transport: &mut Carrier) -> Turn {
         self.lend_whole(id, transport);
         let send = self.operations[id].send();
         let session = &mut self.sessions[send.to];
         let key = send.bulk.as_ref().map_or(&[][..], |lending| &lending.key);
-        if !session.link.try_send(transport, &[header.encode().bytes(), key]) {
+        if !session.link.try_send(transport, [header.encode().bytes(), key]) {
             return Turn::Blocked(Flow::Unfinished);
         }
         session.lanes[Lane::of(send.envelope) as usize].credit.spend(Credit::ENVELOPE);

@@ -30,8 +30,10 @@ mod outbox;
 mod pieces;
 mod receive;
 mod release;
+mod run;
 mod send;
 mod session;
+mod table;
 #[cfg(test)]
 #[allow(unsafe_code, reason = "they stand in for callers and for a device")]
 mod tests;
@@ -56,13 +58,14 @@ use self::credit::{Credit, Lane};
 use self::inbound::{Body, Inbound};
 use self::operation::{Audience, Want};
 use self::session::Incoming;
+use self::table::Table;
 use crate::HandlerId;
 use crate::matching::{Label, Member, Order, Posted, Unexpected};
 
 #[derive(Debug)]
 pub(crate) struct Protocol {
     pub(crate) sessions: Sessions,
-    operations: SlotMap<OperationId, Operation>,
+    operations: Table,
     inbounds: SlotMap<InboundId, Inbound>,
     posted: Posted<OperationId>,
     unexpected: Unexpected<InboundId>,
@@ -90,7 +93,7 @@ impl Protocol {
     pub(crate) fn new(sessions: PeerMap<Session>) -> Self {
         Self {
             sessions: Sessions::new(sessions),
-            operations: SlotMap::default(),
+            operations: Table::default(),
             inbounds: SlotMap::default(),
             posted: Posted::default(),
             unexpected: Unexpected::default(),

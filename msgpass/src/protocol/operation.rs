@@ -170,6 +170,11 @@ pub(crate) enum Misfit {
 }
 
 impl Space {
+    #[inline(always)]
+    pub(super) fn holds(&self, length: usize) -> bool {
+        length <= self.loan.len() && self.is_whole(length)
+    }
+
     /// Whether so many bytes are a whole number of elements.
     #[inline(always)]
     pub(super) fn is_whole(&self, length: usize) -> bool {

@@ -4,14 +4,14 @@ use super::bulk::{Chore, Lent};
 use super::inbound::{Arrival, Body, Inbound, InboundId, Landing, Taker};
 use super::operation::{Failure, Operation, OperationId, Outcome, Receipt, Receive, Task};
 use super::{Credit, Envelope, Header, Lane, Protocol, Site, Space};
-use crate::matching::{Label, Member, Pattern, Topic};
+use crate::matching::{Label, Member, Pattern};
 
 impl Protocol {
     #[inline(always)]
     pub(crate) fn post(&mut self, pattern: Pattern, space: Space, site: Site) -> OperationId {
         let order = self.order.advance();
         let receive = Receive { pattern, order, space, inbound: None, is_reserved: false };
-        let id = self.operations.insert(Operation::new(Task::Receive(receive), site));
+        let id = self.operations.insert(|| Operation::new(Task::Receive(receive), site));
         match self.unexpected.first(pattern) {
             None => self.posted.insert(id, pattern, order),
             Some(inbound) => self.take_queued(id, inbound),
@@ -25,6 +25,30 @@ impl Protocol {
         self.operations.is_empty() && self.inbounds.is_empty() && !self.is_due()
     }
 
+    /// Takes back a short receive that is the only thing queued, for a caller that will
+    /// [`catch`](Self::catch) its message or else post it again.
+    #[inline(always)]
+    pub(crate) fn recall_if_alone(&mut self, id: OperationId) -> Option<(Pattern, Space, Site)> {
+        /// A longer buffer is likely to get a message in several frames.
+        const SHORT: usize = 8 << 10;
+        let is_alone = self.operations.len() == 1 && self.inbounds.is_empty();
+        let Operation { task: Task::Receive(receive), site, .. } = self
+            .operations
+            .get(id)
+            .filter(|_| is_alone && self.posted.next_in_line() == Some(id))?
+        else {
+            return None;
+        };
+        let recalled = (receive.space.loan.len() <= SHORT).then_some((
+            receive.pattern,
+            receive.space,
+            *site,
+        ))?;
+        self.posted.advance_line();
+        self.operations.remove_bare(id);
+        Some(recalled)
+    }
+
     /// Takes a frame if it is a whole message for a receive that has not been posted.
     #[inline(always)]
     pub(crate) fn catch(
@@ -34,18 +58,17 @@ impl Protocol {
         pattern: Pattern,
         mut space: Space,
     ) -> Option<Receipt> {
-        let (Envelope::Matched(context, topic @ Topic::Tag(_)), payload) =
-            Header::decode_whole(frame)?
-        else {
+        let (Envelope::Matched(context, topic), payload) = Header::decode_whole(frame)? else {
             return None;
         };
         let (label, length) = (Label { context, from, topic }, payload.len());
-        if !pattern.accepts(label) || length > space.loan.len() || !space.is_whole(length) {
+        if !pattern.accepts(label) || !space.holds(length) {
             return None;
         }
         space.loan.write(0, payload);
         self.sessions[from].link.counters.frames_received.add(1);
-        self.sessions.repay(from, Lane::Tagged, Credit::eager(Lane::Tagged, length));
+        let lane = Lane::of_topic(topic);
+        self.sessions.repay(from, lane, Credit::eager(lane, length));
         Some(Receipt { label, length, order: self.order.advance() })
     }
 
@@ -73,7 +96,7 @@ impl Protocol {
     ) -> OperationId {
         let (pattern, order) = (receipt.label.exactly(), self.order.advance());
         let receive = Receive { pattern, order, space, inbound: None, is_reserved: true };
-        let id = self.operations.insert(Operation::new(Task::Receive(receive), site));
+        let id = self.operations.insert(|| Operation::new(Task::Receive(receive), site));
         if !self.inbounds.contains_key(inbound) {
             self.finish(id, Outcome::Failed(Failure::Cancelled(receipt.label.from)));
         } else if self.fit(id, receipt) {
@@ -153,8 +176,7 @@ impl Protocol {
     #[inline(always)]
     fn claim(&mut self, receipt: Receipt) -> Option<OperationId> {
         loop {
-            let id = self.posted.first(receipt.label)?;
-            self.posted.remove(id, self.operations[id].receive().pattern);
+            let id = self.posted.take(receipt.label)?;
             if self.fit(id, receipt) {
                 return Some(id);
             }
@@ -191,6 +213,10 @@ impl Protocol {
                 self.remove_inbound(inbound);
                 self.finish(id, Outcome::Received(receipt));
             }
+            Body::Lost => {
+                self.remove_inbound(inbound);
+                self.finish(id, Outcome::Failed(Failure::Lost(receipt.label.from)));
+            }
             Body::Offered(..) => unreachable!("it has just begun to arrive"),
         }
     }
@@ -205,7 +231,7 @@ impl Protocol {
                 self.sessions[receipt.label.from].incoming.remove(&transfer);
                 self.sessions.queue(receipt.label.from, Header::Refuse(transfer), &[]);
             }
-            Body::Whole(_) => {}
+            Body::Whole(_) | Body::Lost => {}
         }
         self.remove_inbound(inbound);
     }

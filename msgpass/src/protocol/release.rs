@@ -2,7 +2,7 @@
 
 use super::bulk::Chore;
 use super::inbound::{Body, InboundId, Landing, Taker};
-use super::operation::{Audience, Failure, Operation, OperationId, Outcome, Receipt, Task};
+use super::operation::{Audience, Failure, OperationId, Outcome, Receipt, Task};
 use super::session::Incoming;
 use super::{Credit, Protocol};
 use crate::buffer::{Keep, LoanMut};
@@ -13,7 +13,17 @@ impl Protocol {
     /// owned, if any.
     #[inline(always)]
     pub(crate) fn collect(&mut self, id: OperationId) -> Option<Keep> {
-        self.operations.remove(id)?.keep
+        self.operations.remove(id)
+    }
+
+    /// As [`collect`](Self::collect), if it is a receive that has its message and owns nothing.
+    #[inline(always)]
+    pub(crate) fn collect_if_received(&mut self, id: OperationId) -> Option<Receipt> {
+        let Some(Outcome::Received(receipt)) = self.operations.get(id)?.outcome else {
+            return None;
+        };
+        self.operations.remove_bare(id);
+        Some(receipt)
     }
 
     /// Ends an operation as if it had never been started, as far as that can be: a send that has
@@ -39,7 +49,7 @@ impl Protocol {
                 None
             }
             (Task::Receive(receive), None) => {
-                self.posted.remove(id, receive.pattern);
+                self.posted.remove(id);
                 receive.inbound.map(|inbound| self.detach(inbound, &mut keep))
             }
             _ => None,
@@ -50,9 +60,7 @@ impl Protocol {
 
     /// Keeps a receive that is about to be withdrawn from matching anything meanwhile.
     pub(crate) fn unpost(&mut self, id: OperationId) {
-        if let Some(pattern) = self.operations.get(id).and_then(Operation::unmatched) {
-            self.posted.remove(id, pattern);
-        }
+        self.posted.remove(id);
     }
 
     /// Queues again, in its old place, a message that was received but that nobody has seen.
@@ -117,7 +125,7 @@ impl Protocol {
     }
 
     /// Ends what can never complete, once a peer's transport has disconnected it. Its whole
-    /// messages stay. `may_wake` says that it could still be about to write to our buffers.
+    /// messages stay, and the others keep their places. `may_wake` says that it could still be about to write to our buffers.
     pub(crate) fn handle_loss(&mut self, member: Member, may_wake: bool) {
         let session = self.sessions.touch(member);
         session.link.is_open = false;
@@ -125,28 +133,26 @@ impl Protocol {
         session.streams.clear();
         session.lanes.iter_mut().for_each(|lane| lane.queue.clear());
 
-        let mut orphans = Vec::new();
         for incoming in std::mem::take(&mut session.incoming).into_values() {
             let Incoming::Matched(inbound) = incoming else { continue };
-            self.unexpected.remove(inbound);
-            let Body::Arriving(arrival) = self.remove_inbound(inbound) else { continue };
+            let body = std::mem::replace(&mut self.inbounds[inbound].body, Body::Lost);
+            let Body::Arriving(arrival) = body else { continue };
             let is_exposed = may_wake && arrival.push.is_some();
+            if arrival.taker != Taker::NotYet {
+                self.remove_inbound(inbound);
+            }
             if let Taker::Receive(id) = arrival.taker {
-                let receive = self.operations[id].receive();
-                receive.inbound = None;
-                match arrival.landing {
-                    Landing::Direct(_) if is_exposed => {
-                        self.finish(id, Outcome::Failed(Failure::Abandoned(member)));
-                    }
-                    _ => orphans.push((receive.order, id)),
-                }
+                self.operations[id].receive().inbound = None;
+                let failure = match arrival.landing {
+                    Landing::Direct(_) if is_exposed => Failure::Abandoned(member),
+                    _ => Failure::Lost(member),
+                };
+                self.finish(id, Outcome::Failed(failure));
             }
             if is_exposed {
                 std::mem::forget(arrival.landing);
             }
         }
-        orphans.sort_unstable();
-        orphans.into_iter().for_each(|(_, id)| self.repost(id, Failure::Lost(member)));
 
         let to_it = |task: &Task| matches!(task, Task::Send(send) if send.to == member);
         let sends: Vec<_> =
@@ -170,7 +176,7 @@ impl Drop for Protocol {
                 std::mem::forget(arrival.landing);
             }
         }
-        for (_, operation) in self.operations.drain() {
+        for operation in std::mem::take(&mut self.operations).into_operations() {
             if let Some(Outcome::Failed(Failure::Abandoned(_))) = operation.outcome {
                 std::mem::forget(operation.keep);
             }

@@ -22,11 +22,11 @@ impl Protocol {
         let state = &mut session.lanes[lane as usize];
         let link = &mut session.link;
         let sent = header.bytes().len() + payload.len() <= link.max_frame
-            && (lane == Lane::Requests || payload.len() <= session.limits.eager)
+            && (lane == Lane::Requests || payload.len() <= session.limits.copied)
             && state.credit.covers(cost)
             && state.queue.is_empty()
             && session.outbox.is_empty()
-            && link.try_send(routes.for_sending(link.route), &[header.bytes(), payload]);
+            && link.try_send(routes.for_sending(link.route), [header.bytes(), payload]);
         if sent {
             state.credit.spend(cost);
         }
@@ -43,7 +43,7 @@ impl Protocol {
         site: Site,
     ) -> OperationId {
         let send = Send { to, envelope, payload, mode, stage: Stage::Queued, bulk: None };
-        let id = self.operations.insert(Operation::new(Task::Send(send), site));
+        let id = self.operations.insert(|| Operation::new(Task::Send(send), site));
         let session = self.sessions.touch(to);
         session.lanes[Lane::of(envelope) as usize].queue.push_back(id);
         session.sends += 1;

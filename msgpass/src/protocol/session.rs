@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use farside_fabric::internal::PeerMap;
+use farside_fabric::internal::{PeerMap, ShmSender};
 use rustc_hash::FxHashMap;
 
 use super::credit::{Credit, Lane, Limits};
@@ -13,8 +13,9 @@ use super::inbound::InboundId;
 use super::operation::OperationId;
 use super::outbox::Outbox;
 use crate::matching::Member;
+use crate::routes::Carrier;
 use crate::stall::Counters;
-use crate::transport::{Token, Transport, TransportError};
+use crate::transport::{Token, TransportError};
 use crate::{Attempt, Error, HandlerId, NodeId, Peer, Result};
 
 #[derive(Debug)]
@@ -23,6 +24,8 @@ pub(crate) struct Session {
     pub(crate) limits: Limits,
     /// The peer's, in order.
     pub(crate) handlers: Arc<[HandlerId]>,
+    /// A bit for each of those below 64.
+    first_handlers: u64,
     /// These frames go before any others.
     pub(super) outbox: Outbox,
     pub(super) lanes: [LaneState; Lane::ALL.len()],
@@ -100,6 +103,7 @@ impl Session {
                 fault: None,
             },
             limits,
+            first_handlers: handlers.iter().fold(0, |bits, &id| bits | bit_of(id)),
             handlers: handlers.into(),
             outbox: Outbox::new(),
             lanes: Lane::ALL.map(lane),
@@ -111,9 +115,30 @@ impl Session {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_handler(&self, handler: HandlerId) -> Result<()> {
+        if self.first_handlers & bit_of(handler) != 0 {
+            return Ok(());
+        }
         check_handler(self.link.peer.id(), &self.handlers, handler)
+    }
+
+    /// Sends a reply as one frame, now, if nothing stands in the way.
+    #[inline(always)]
+    pub(crate) fn reply_at_once(
+        &mut self,
+        sender: &mut ShmSender,
+        to: HandlerId,
+        payload: &[u8],
+    ) -> bool {
+        let header = Header::Whole(Envelope::Reply(to)).encode();
+        let length = header.bytes().len() + payload.len();
+        let is_sent = length <= self.link.max_frame
+            && self.link.is_open
+            && self.outbox.is_empty()
+            && sender.try_send(&[header.bytes(), payload], length).is_taken();
+        self.link.counters.frames_sent.add(is_sent.into());
+        is_sent
     }
 
     /// Whether a send in this lane waits because the peer holds all the envelopes that it may.
@@ -146,7 +171,11 @@ impl Session {
     }
 }
 
-#[inline]
+#[inline(always)]
+fn bit_of(handler: HandlerId) -> u64 {
+    1_u64.checked_shl(handler.0.into()).unwrap_or(0)
+}
+
 pub(crate) fn check_handler(node: NodeId, known: &[HandlerId], handler: HandlerId) -> Result<()> {
     match known.binary_search(&handler) {
         Ok(_) => Ok(()),
@@ -162,7 +191,11 @@ impl Link {
 
     /// False if the transport is busy, or the link is closed.
     #[inline(always)]
-    pub(super) fn try_send(&mut self, transport: &mut dyn Transport, parts: &[&[u8]]) -> bool {
+    pub(super) fn try_send<const PARTS: usize>(
+        &mut self,
+        transport: &mut Carrier,
+        parts: [&[u8]; PARTS],
+    ) -> bool {
         if !self.is_open {
             return false;
         }
@@ -191,7 +224,7 @@ impl Sessions {
         Self { due: Vec::with_capacity(all.len()), all }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn member(&self, id: NodeId) -> Option<Member> {
         self.all.position(id).map(|position| Member(position as u32))
     }
@@ -226,7 +259,6 @@ impl Sessions {
         self.touch(to).outbox.push(header, payload);
     }
 
-    #[inline(always)]
     pub(crate) fn queue_reply(&mut self, to: Member, handler: HandlerId, payload: &[u8]) {
         self.touch(to).queue_message(Envelope::Reply(handler), payload);
     }

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use farside_fabric::internal::{Arrival, Channel, Channels};
+use farside_fabric::internal::{Channel, Channels};
 
 use super::{Event, Transport, TransportError};
 use crate::{Attempt, Peer, Sleep};
@@ -24,15 +24,16 @@ impl<C: Channel> Transport for Channels<C> {
         Self::disconnect(self, peer);
     }
 
+    #[inline(always)]
     fn try_send(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<Attempt, TransportError> {
         Ok(Self::try_send(self, peer, parts)?)
     }
 
     fn poll(&mut self) -> Option<Event<'_>> {
-        Self::poll(self).map(|arrival| match arrival {
-            Arrival::Frame(peer, frame) => Event::Frame(peer, frame),
-            Arrival::Broken(peer, error) => Event::Failed(peer, error.into()),
-        })
+        match Self::poll(self) {
+            Ok(found) => found.map(|(peer, channel)| Event::Frame(peer, channel.frame())),
+            Err(broken) => Some(Event::Failed(broken.0, broken.1.into())),
+        }
     }
 
     fn drained(&mut self, peer: Peer) -> Result<bool, TransportError> {

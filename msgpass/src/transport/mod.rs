@@ -16,6 +16,7 @@ pub use bulk::{Access, Bulk, Grant, Memory, Plan, Started, Token};
 pub(crate) use frames_only::FramesOnly;
 pub(crate) use loopback::Loopback;
 pub use region::Region;
+pub(crate) use shm::Shm;
 
 use crate::{Attempt, Peer, Sleep};
 

@@ -72,3 +72,20 @@ fn a_crash_fails_the_calls_that_need_that_rank_and_no_others(driver: Driver) {
         }
     });
 }
+
+#[test]
+fn a_message_that_its_sender_never_finished_fails_a_receive_and_is_not_skipped() {
+    run(2, Driver::Shm, |world, node| {
+        if world.rank() == 0 {
+            std::mem::forget(world.start_send(1, Tag(0), pattern(LONG)).unwrap());
+            world.send(1, Tag(0), &pattern(8)).unwrap();
+            meet(node);
+            crash(world);
+            return;
+        }
+        meet(node);
+        assert_eq!(lost(world.recv_vec::<u8>(0, Tag(1))), (0, Departure::Exited));
+        assert_eq!(lost(world.recv_vec::<u8>(0, Tag(0))), (0, Departure::Exited));
+        expect(&world, 0, 8);
+    });
+}

@@ -202,3 +202,35 @@ fn eight_ranks_pass_a_token_round_and_round() {
         }
     });
 }
+
+#[test]
+fn a_stream_fills_its_receives_in_order_whatever_else_is_among_its_messages() {
+    // Enough for the credit to come back more than once.
+    const WINDOWS: usize = 30;
+    let length = |n: usize| if n % 50 == 49 { 20_000 } else { n % 70 * 9 };
+    run(2, Driver::Shm, |world, _| {
+        for window in (0..WINDOWS).map(|window| 200 * window..200 * (window + 1)) {
+            if world.rank() == 0 {
+                expect(&world, 1, 0);
+                for n in window {
+                    world.send(1, Tag(0), &pattern(length(n))).unwrap();
+                    (n % 37 == 0).then(|| world.send(1, Tag(1), &[n]).unwrap());
+                }
+                continue;
+            }
+            let post = |n| match n % 3 {
+                0 => world.start_recv(Source::Any, Tag(0), vec![0_u8; length(n) + n % 2]),
+                _ => world.start_recv(0, Tag(0), vec![0_u8; length(n) + n % 2]),
+            };
+            let requests: Vec<_> = window.clone().map(|n| post(n).unwrap()).collect();
+            world.send(0, Tag(0), b"").unwrap();
+            for (n, request) in window.zip(requests) {
+                let (buffer, status) = request.wait().unwrap();
+                assert!(buffer[..status.count()] == pattern(length(n)), "message {n}");
+                if n % 37 == 0 {
+                    assert_eq!(world.recv_vec::<usize>(0, Tag(1)).unwrap().0, [n]);
+                }
+            }
+        }
+    });
+}

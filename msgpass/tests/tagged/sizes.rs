@@ -15,6 +15,8 @@ on_every_driver!(
 );
 
 const EAGER: usize = 32 << 10;
+/// The same, from ordinary memory on shm and tcp.
+const COPIED: usize = 64 << 10;
 /// The bytes that may wait for their receives. Also one RDMA read, where memory may be locked.
 const WINDOW: usize = 1 << 20;
 /// What a receive has beyond its message, and must leave alone.
@@ -121,7 +123,7 @@ fn sizes_around_every_threshold_arrive_whole_whether_expected_or_not(driver: Dri
             Driver::Rdma => 4 << 10,
             _ => 64 << 10,
         };
-    let edges = [1, RING_CELL - 8, frame - 24, frame - 16, frame - 8, EAGER, 64 << 10, WINDOW];
+    let edges = [1, RING_CELL - 8, frame - 24, frame - 16, frame - 8, EAGER, COPIED, WINDOW];
     run(2, driver, |world, _| {
         for (n, length) in around(edges).enumerate() {
             // Soft-RoCE is slow, so there the kinds take turns.
@@ -142,14 +144,16 @@ fn a_long_message_goes_in_bulk_between_any_two_kinds_of_buffer_except_on_tcp(dri
         let copied = || [world.endpoint().traffic(other).unwrap().bulk_bytes];
         for kinds in KINDS.into_iter().flat_map(|from| KINDS.map(|into| (from, into))) {
             let before = copied();
-            transfer(&world, kinds, EAGER + 1, true);
+            let is_shared = matches!(kinds.0, Kind::BorrowedShared | Kind::OwnedShared);
+            let length = if is_shared || driver == Driver::Rdma { EAGER + 1 } else { COPIED + 1 };
+            transfer(&world, kinds, length, true);
             let ours = [copied()[0] - before[0]];
             if world.rank() == 0 {
                 world.send(1, Tag(2), &ours).unwrap();
                 continue;
             }
             let theirs = world.recv_vec::<u64>(0, Tag(2)).unwrap().0;
-            let in_bulk = if driver == Driver::Tcp { 0 } else { EAGER as u64 + 1 };
+            let in_bulk = if driver == Driver::Tcp { 0 } else { length as u64 };
             assert_eq!(ours[0] + theirs[0], in_bulk, "{kinds:?}");
             let is_owned = !matches!(kinds.1, Kind::Borrowed | Kind::BorrowedShared);
             assert_eq!(theirs[0] > 0, driver == Driver::Shm && is_owned, "{kinds:?}");

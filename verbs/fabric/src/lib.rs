@@ -58,7 +58,7 @@ pub use window::{Window, WindowBuilder};
 /// What only Farside's own crates use. Outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::channel::{Arrival, Channel, Channels};
+    pub use crate::channel::{Broken, Channel, Channels};
     pub use crate::control::{Witness, decode, encode};
     pub use crate::link::Opening;
     pub use crate::meeting::{Candidate, Meeting};
@@ -72,7 +72,7 @@ pub mod internal {
     pub use crate::testing::{imagined_peer, local_job, run_job};
     pub use crate::wait::{
         Attendant, Borrowed, BorrowedMut, Interest, Poller, Serve, Served, Signal, Sleeper, Step,
-        wait, wait_a_while,
+        may_spin, wait, wait_a_while,
     };
     pub use crate::window::Batch;
 }

@@ -13,14 +13,22 @@ pub struct PeerMap<T> {
 
 impl<T> PeerMap<T> {
     /// Where the node's value is in the slice.
-    #[inline]
+    #[inline(always)]
     pub fn position(&self, id: NodeId) -> Option<usize> {
         // Ids are usually ranks, with at most our own left out.
         let rank = id.0 as usize;
-        [rank, rank.wrapping_sub(1)]
-            .into_iter()
-            .find(|&guess| self.ids.get(guess) == Some(&id))
-            .or_else(|| self.ids.binary_search(&id).ok())
+        if self.ids.get(rank) == Some(&id) {
+            Some(rank)
+        } else if self.ids.get(rank.wrapping_sub(1)) == Some(&id) {
+            Some(rank - 1)
+        } else {
+            self.search(id)
+        }
+    }
+
+    #[inline(never)]
+    fn search(&self, id: NodeId) -> Option<usize> {
+        self.ids.binary_search(&id).ok()
     }
 
     /// As [`position`](Self::position), for a node that a caller has named.
@@ -38,7 +46,7 @@ impl<T> PeerMap<T> {
     }
 
     /// The node's value.
-    #[inline]
+    #[inline(always)]
     pub fn find_mut(&mut self, id: NodeId) -> Option<&mut T> {
         let position = self.position(id)?;
         self.values.get_mut(position)

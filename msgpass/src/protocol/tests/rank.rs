@@ -9,12 +9,13 @@ use super::network::{FRAME, Port, Shared};
 use crate::buffer::{Keep, Loan, space_in};
 use crate::matching::{Context, Member, Pattern, Topic};
 use crate::protocol::{Envelope, Limits, Mode, OperationId, Protocol, Session, Tenure};
-use crate::routes::{Route, Routes};
+use crate::routes::{Carrier, Route, Routes};
 use crate::{HandlerId, NodeId, Tag};
 
 pub(super) const RANKS: u32 = 3;
 /// Small enough for every limit to be met often.
-pub(super) const LIMITS: Limits = Limits { requests: 3, envelopes: 5, bytes: 200, eager: 100 };
+pub(super) const LIMITS: Limits =
+    Limits { requests: 3, envelopes: 5, bytes: 200, eager: 100, copied: 100 };
 pub(super) const HANDLER: HandlerId = HandlerId(0);
 
 /// A buffer that tells the network for how long transfers may use it.
@@ -55,7 +56,7 @@ pub(super) struct Held {
 impl Rank {
     pub(super) fn new(us: u32, network: &Shared) -> Self {
         let session = |id| (id, Session::new(imagined_peer(id), (0, FRAME), LIMITS, vec![HANDLER]));
-        let transport = Box::new(Port { us, network: network.clone() });
+        let transport = Carrier::Other(Box::new(Port { us, network: network.clone() }));
         Self {
             routes: Routes::new(vec![Route { name: "simulated".to_owned(), transport }]),
             protocol: Protocol::new((0..RANKS).map(NodeId).map(session).collect()),

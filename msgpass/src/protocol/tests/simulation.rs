@@ -175,7 +175,7 @@ impl World {
                 Outcome::Failed(Failure::Misfit(it, _)) => {
                     assert!(it.length > held.buffer.bytes.len());
                 }
-                Outcome::Failed(Failure::Abandoned(from)) => {
+                Outcome::Failed(Failure::Abandoned(from) | Failure::Lost(from)) => {
                     assert!(self.parted.contains(&(at, from.0)));
                 }
                 other => panic!("a receive came to {other:?}"),
@@ -279,7 +279,9 @@ impl World {
         let mut idle_rounds = 0;
         while idle_rounds < 3 {
             self.clock += 1;
-            let delivered = self.messages.iter().filter(|it| it.delivered.is_some()).count();
+            let finished =
+                |ranks: &[Rank]| ranks.iter().map(|it| it.protocol.outcomes).sum::<u64>();
+            let before = finished(&self.ranks);
             self.collect();
             let is_stuck = |ranks: &[Rank], (at, _, held): &(u32, u64, Held)| {
                 ranks[*at as usize].protocol.operation(held.id).unwrap().unmatched().is_some()
@@ -290,8 +292,8 @@ impl World {
             }
             (0..RANKS).for_each(|at| self.post(at, false));
             self.ranks.iter_mut().for_each(Rank::flush);
-            let now = self.messages.iter().filter(|it| it.delivered.is_some()).count();
-            idle_rounds = if self.carry() || now > delivered { 0 } else { idle_rounds + 1 };
+            idle_rounds =
+                if self.carry() || finished(&self.ranks) > before { 0 } else { idle_rounds + 1 };
         }
         for (at, _, held) in std::mem::take(&mut self.receives) {
             self.ranks[at as usize].withdraw(held);
@@ -299,11 +301,7 @@ impl World {
     }
 
     fn check_end(&self) {
-        // A receive whose sender is lost takes another message, which may be after its successor's.
-        let is_ordered = match self.temper {
-            Temper::Patient => self.parted.is_empty(),
-            temper => temper == Temper::Impatient,
-        };
+        let is_ordered = self.temper != Temper::Erratic;
         let mut last = BTreeMap::new();
         for (number, message) in self.messages.iter().enumerate() {
             let Message { from, to, tag, fate, delivered, is_answered, .. } = *message;

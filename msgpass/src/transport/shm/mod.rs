@@ -6,13 +6,9 @@ mod tests;
 use farside_fabric::internal::{Channels, PeerMemory, Permit, ShmChannel};
 
 use super::{Access, Bulk, Grant, Memory, Plan, Started, Token, TransportError};
-use crate::{Node, Peer};
+use crate::Peer;
 
-type Shm = Channels<ShmChannel>;
-
-pub(crate) fn open(node: &Node) -> Result<impl Bulk, TransportError> {
-    Ok(Shm::new(node)?)
-}
+pub(crate) type Shm = Channels<ShmChannel>;
 
 // SAFETY: a transfer is over when its call returns. The peer writes only with a key that was made
 // for writing, only as many bytes as it names, and not once the channel has been dropped.

@@ -10,6 +10,7 @@ use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::*;
+use crate::Node;
 use crate::transport::{Event, Region, Transport};
 
 const LENGTH: usize = 200_003;
@@ -33,7 +34,7 @@ fn pair() -> [Side; 2] {
     }
     let start = Instant::now();
     while sides.iter().any(|side| side.shm.get(side.peer).is_none()) {
-        assert!(sides.iter_mut().all(|side| side.shm.poll().is_none()));
+        assert!(sides.iter_mut().all(|side| side.shm.poll().unwrap().is_none()));
         assert!(start.elapsed() < Duration::from_secs(60), "the link did not open");
         thread::yield_now();
     }

@@ -1,14 +1,17 @@
 //! Frames through a ring in each direction.
 
+use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 
-use super::doorbell::Doorbell;
+use super::bell::{Bell, Cord};
 use super::link::{BLOCK_WORDS, Link, LinkOpening};
 use super::peer_memory::PeerMemory;
 use super::process::{Cookie, Mark, Process};
 use super::ring::{self, Consumer, Corrupt, Mapped, Producer};
+use super::sender::Sender;
 use crate::control::{decode, encode};
 use crate::error::During;
 use crate::link::Opening;
@@ -18,14 +21,37 @@ use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
 /// Frames to and from one peer through shared memory.
 #[derive(Debug)]
 pub struct Channel {
-    producer: Producer,
+    sender: Sender,
     consumer: Consumer,
-    doorbell: Doorbell,
     /// Boxed, so that a poll of many channels strides over little else than their rings.
     memory: Box<PeerMemory>,
 }
 
 impl Channel {
+    /// The frame that has just been found, and the way to answer it.
+    #[inline(always)]
+    pub fn split(&mut self) -> (&[u8], &mut Sender) {
+        (self.consumer.frame(), &mut self.sender)
+    }
+
+    /// Offers the next frame to `take`. If that declines, or there is a fault, it is left to a poll.
+    #[inline(always)]
+    pub fn take_if(&mut self, take: impl FnOnce(&[u8]) -> bool) -> bool {
+        let is_taken = self.next_frame() == Ok(true) && take(self.consumer.frame());
+        if !is_taken {
+            self.consumer.put_back();
+        }
+        is_taken
+    }
+
+    #[inline(always)]
+    fn next_frame(&mut self) -> Result<bool, Corrupt> {
+        self.consumer.advance(|| {
+            self.sender.doorbell.ring();
+            self.memory.tidy();
+        })
+    }
+
     /// The way past the rings, for long messages.
     pub fn memory(&self) -> &PeerMemory {
         &self.memory
@@ -41,29 +67,32 @@ impl crate::channel::Channel for Channel {
     const DRIVER: Driver = Driver::Shm;
     const MAX_FRAME: usize = ring::MAX_FRAME;
 
-    fn open(node: &Node, peer: Peer) -> Result<Box<dyn Opening<Self>>> {
-        let opening = LinkOpening::new(node, peer, BLOCK_WORDS + ring::WORDS)?;
-        let cookie = Some(Cookie::new()?);
-        Ok(Box::new(ChannelOpening { peer, opening, link: None, cookie, theirs: Mark::default() }))
+    type Bell = Bell;
+
+    fn open(node: &Node, peer: Peer, bell: &mut Bell) -> Result<Box<dyn Opening<Self>>> {
+        Ok(Box::new(ChannelOpening {
+            peer,
+            opening: LinkOpening::new(node, peer, BLOCK_WORDS + ring::WORDS)?,
+            link: None,
+            socket: None,
+            bell: bell.file()?,
+            cookie: Some(Cookie::new()?),
+            theirs: Mark::default(),
+        }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_send(&mut self, parts: &[&[u8]], length: usize) -> Result<Attempt> {
-        let attempt = self.producer.try_push(parts, length);
-        if attempt.is_taken() {
-            self.doorbell.ring();
-        }
-        Ok(attempt)
+        Ok(self.sender.try_send(parts, length))
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> Result<bool> {
-        let on_release = || {
-            self.doorbell.ring();
-            self.memory.tidy();
-        };
-        (self.consumer.advance(on_release))
-            .map_err(|Corrupt| Error::Link("the shared ring is corrupt".to_owned()))
+        let has_frame = self.next_frame().map_err(|Corrupt| corrupt())?;
+        if has_frame {
+            self.sender.hear();
+        }
+        Ok(has_frame)
     }
 
     #[inline]
@@ -77,19 +106,32 @@ impl crate::channel::Channel for Channel {
     }
 
     fn register(&self, poller: &Poller) -> Result<()> {
-        self.doorbell.register(poller)?;
+        self.sender.doorbell.register(poller)?;
         self.memory.register(poller)
     }
 
     fn arm(&mut self) -> Sleep {
         self.memory.tidy();
-        self.doorbell.arm();
+        self.sender.doorbell.arm();
         Sleep::UntilWoken
     }
 
     fn disarm(&mut self) {
-        self.doorbell.disarm();
+        self.sender.doorbell.disarm();
     }
+
+    fn mute(&mut self, _: &mut Bell) -> bool {
+        self.sender.doorbell.has_heavy_barrier().then(|| self.sender.cord.mute()).is_some()
+    }
+
+    fn answer(&mut self, _: &mut Bell) -> bool {
+        self.sender.cord.was_pulled() || self.consumer.has_frame()
+    }
+}
+
+#[cold]
+fn corrupt() -> Error {
+    Error::Link("the shared ring is corrupt".to_owned())
 }
 
 /// Opens a link, and then a second socket, so that descriptors never hold up the doorbell.
@@ -97,6 +139,8 @@ struct ChannelOpening {
     peer: Peer,
     opening: LinkOpening,
     link: Option<Link>,
+    socket: Option<OwnedFd>,
+    bell: Arc<File>,
     /// Until the channel takes it.
     cookie: Option<Cookie>,
     theirs: Mark,
@@ -121,22 +165,28 @@ impl Opening<Channel> for ChannelOpening {
             self.link = self.opening.poll()?;
         }
         let Some(link) = &self.link else { return Ok(None) };
-        let Some(socket) = self.opening.share(link.doorbell.socket(), socket_pair)? else {
-            return Ok(None);
-        };
-        let Some((link, cookie)) = self.link.take().zip(self.cookie.take()) else {
+        if self.socket.is_none() {
+            self.socket = self.opening.share(link.doorbell.socket(), socket_pair)?;
+            self.socket.iter().try_for_each(|socket| Cord::offer(socket, &self.bell))?;
+        }
+        let Some(socket) = &self.socket else { return Ok(None) };
+        let Some(bell) = Cord::accept(socket)? else { return Ok(None) };
+        let (Some(link), Some(socket), Some(cookie)) =
+            (self.link.take(), self.socket.take(), self.cookie.take())
+        else {
             return Ok(None);
         };
 
         let Link { incoming, outgoing, doorbell } = link;
         let (heard, incoming) = incoming.split_at(BLOCK_WORDS);
         let (told, outgoing) = outgoing.split_at(BLOCK_WORDS);
+        let ((muting, told), (muted, heard)) = (told.split_flag(), heard.split_flag());
+        let cord = Cord::new(bell, (muting, muted));
         let process = Process::behind(doorbell.socket(), self.theirs);
         let marks = (cookie, self.theirs);
         Ok(Some(Channel {
-            producer: Producer::new(Mapped::new(outgoing)),
+            sender: Sender::new(Producer::new(Mapped::new(outgoing)), doorbell, cord),
             consumer: Consumer::new(Mapped::new(incoming)),
-            doorbell,
             memory: Box::new(PeerMemory::new(self.peer, process, marks, socket, (told, heard))),
         }))
     }

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::barrier::LightBarrier;
-use super::span::Span;
+use super::span::{Flag, Span};
 use super::word::Word;
 use crate::Result;
 use crate::control::{receive_some, send_some};
@@ -37,7 +37,7 @@ impl<W: Wiring> Doorbell<W> {
     }
 
     /// Wakes the peer if it sleeps. To be called after storing what it may be waiting for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn ring(&self) {
         self.barrier.pass::<W::Word>();
         if self.wiring.they_sleep().load(Ordering::Relaxed) != 0 {
@@ -73,33 +73,51 @@ impl Doorbell {
         &self.wiring.socket
     }
 
+    /// Whether the peer's fences can be run for it.
+    pub(super) fn has_heavy_barrier(&self) -> bool {
+        self.barrier.both_registered
+    }
+
     pub(super) fn register(&self, poller: &Poller) -> Result<()> {
         poller.watch(self.socket(), Interest::Read)
     }
 
     /// Tells the peer to stop writing. After a `heavy_barrier`, it starts no further write.
     pub(super) fn fence(&self) {
-        self.wiring.ours[FENCED].store(1, Ordering::Relaxed);
+        self.wiring.ours.fenced.store(1, Ordering::Relaxed);
     }
 
     /// If not, the peer's `fence` will see all that we stored before this call.
     #[inline]
     pub(super) fn is_fenced(&self) -> bool {
         self.barrier.pass::<AtomicU64>();
-        self.wiring.theirs[FENCED].load(Ordering::Relaxed) != 0
+        self.wiring.theirs.fenced.load(Ordering::Relaxed) != 0
     }
 }
 
 /// A Unix socket, and each side's block of flags in the segment.
 #[derive(Debug)]
 pub(super) struct Socket {
-    pub(super) socket: OwnedFd,
-    pub(super) ours: Span,
-    pub(super) theirs: Span,
+    socket: OwnedFd,
+    ours: Flags,
+    theirs: Flags,
 }
 
-const ASLEEP: usize = 0;
-const FENCED: usize = 1;
+#[derive(Debug)]
+struct Flags {
+    asleep: Flag,
+    fenced: Flag,
+}
+
+impl Socket {
+    pub(super) fn new(socket: OwnedFd, ours: Span, theirs: Span) -> Self {
+        let [ours, theirs] = [ours, theirs].map(|block| {
+            let (asleep, rest) = block.split_flag();
+            Flags { asleep, fenced: rest.split_flag().0 }
+        });
+        Self { socket, ours, theirs }
+    }
+}
 
 // If a call on the socket fails the peer is gone, which the control mesh reports.
 impl Wiring for Socket {
@@ -107,12 +125,12 @@ impl Wiring for Socket {
 
     #[inline]
     fn we_sleep(&self) -> &AtomicU64 {
-        &self.ours[ASLEEP]
+        &self.ours.asleep
     }
 
     #[inline]
     fn they_sleep(&self) -> &AtomicU64 {
-        &self.theirs[ASLEEP]
+        &self.theirs.asleep
     }
 
     fn signal(&self) {

@@ -92,7 +92,7 @@ impl Opening<Link> for LinkOpening {
             if self.stream.is_dialled() { (first, second) } else { (second, first) };
         let (ours, incoming) = ours.split_at(BLOCK_WORDS);
         let (theirs, outgoing) = theirs.split_at(BLOCK_WORDS);
-        let doorbell = Doorbell::new(Socket { socket, ours, theirs }, self.barrier);
+        let doorbell = Doorbell::new(Socket::new(socket, ours, theirs), self.barrier);
         Ok(Some(Link { incoming, outgoing, doorbell }))
     }
 }

@@ -5,6 +5,8 @@
 //! from one process's memory to the other's.
 
 mod barrier;
+mod bell;
+mod cache;
 mod channel;
 mod doorbell;
 mod key;
@@ -19,12 +21,15 @@ mod peer_memory;
 mod process;
 mod ring;
 mod room;
+mod sender;
 mod span;
 mod word;
 
 pub(crate) use barrier::{heavy_barrier, prepare_process};
+pub use cache::copy_short;
 pub use channel::Channel as ShmChannel;
 pub use key::Permit;
 pub use memory::SharedMemory;
 pub(crate) use pane::open_pane;
 pub use peer_memory::PeerMemory;
+pub use sender::Sender as ShmSender;

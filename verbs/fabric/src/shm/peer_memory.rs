@@ -85,7 +85,8 @@ impl PeerMemory {
 
     /// Fills `into` from the memory behind a key of the peer's, from `offset` on.
     ///
-    /// If the peer has since freed or changed that memory, this fails or gives any bytes.
+    /// If the peer has since freed or changed that memory, or has ended, this fails or gives any
+    /// bytes.
     ///
     /// # Safety
     ///
@@ -154,8 +155,9 @@ impl PeerMemory {
         Ok(Some(unsafe { bytes.cast::<u8>().add(offset) }))
     }
 
-    fn by_kernel(&mut self, copy: impl FnOnce(Process) -> Result<(), Failure>) -> Result<()> {
-        self.process.and_then(copy).map_err(|failure| {
+    fn by_kernel(&mut self, copy: impl FnOnce(&mut Process) -> Result<(), Failure>) -> Result<()> {
+        let outcome = self.process.as_mut().map_err(|failure| *failure).and_then(copy);
+        outcome.map_err(|failure| {
             if self.process.is_ok() && !matches!(failure, Failure::Passing(_)) {
                 self.give_up(failure);
             }

@@ -3,12 +3,13 @@
 //! Those calls name a process by its id, which outlives an `exec` and is reused after an exit. So
 //! the peer keeps a random cookie in its memory, and only a process that has it counts.
 //!
-//! A read fetches the cookie in the same call, which looks the process up once. A write cannot, so
-//! it fetches the cookie in the call before. What remains is that the peer calls `exec`, or dies
-//! and has its id reused, between those two calls. Linux has no such call that takes a pidfd.
+//! The cookie is fetched before a write, unless it was a moment ago. What remains is that the peer
+//! calls `exec`, or dies and has its id reused, in that moment. Linux has no such call that takes a
+//! pidfd. A read needs no check: it harms nobody, and counts only once the peer has confirmed it.
 
 use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::libc::{self, iovec};
@@ -18,11 +19,16 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::error::During;
 
+/// How long a check holds. An `exec` takes longer, and a check as long as copying 16 KiB.
+const MOMENT: Duration = Duration::from_micros(100);
+
 /// A peer whose memory we have been able to read.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Process {
     id: libc::pid_t,
     mark: Mark,
+    /// When the last successful check began.
+    checked: Option<Instant>,
 }
 
 /// Why a copy failed.
@@ -59,15 +65,25 @@ impl Process {
         match getsockopt(socket, sockopt::PeerCredentials).map_err(Failure::Refused)?.pid() {
             0 => Err(Failure::Hidden),
             id => {
-                let process = Self { id, mark };
+                let mut process = Self { id, mark, checked: None };
                 process.verify().map(|()| process)
             }
         }
     }
 
-    fn verify(self) -> Result<(), Failure> {
-        // SAFETY: there is nothing to fill.
-        unsafe { self.read_some(0, ptr::null_mut(), 0) }.map(drop)
+    fn verify(&mut self) -> Result<(), Failure> {
+        let now = Instant::now();
+        if self.checked.is_some_and(|checked| now - checked < MOMENT) {
+            return Ok(());
+        }
+        let mut cookie = [0; 8];
+        // SAFETY: `cookie` is ours, and that long.
+        match unsafe { self.read_some(self.mark.address, cookie.as_mut_ptr(), cookie.len()) } {
+            Ok(_) if u64::from_ne_bytes(cookie) == self.mark.value => self.checked = Some(now),
+            Ok(_) | Err(Failure::Passing(Errno::EFAULT)) => return Err(Failure::Gone),
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
     }
 
     /// Fills `into` from `address` on.
@@ -75,7 +91,7 @@ impl Process {
     /// # Safety
     ///
     /// `into` is valid for writes, and nothing else uses it.
-    pub(super) unsafe fn read(self, address: usize, into: NonNull<[u8]>) -> Result<(), Failure> {
+    pub(super) unsafe fn read(&self, address: usize, into: NonNull<[u8]>) -> Result<(), Failure> {
         // SAFETY: `in_steps` stays inside `into`.
         in_steps(address, into, |from, to, length| unsafe { self.read_some(from, to, length) })
     }
@@ -85,7 +101,11 @@ impl Process {
     /// # Safety
     ///
     /// `from` is valid for reads, and the peer, which may be this process, has set that much aside.
-    pub(super) unsafe fn write(self, address: usize, from: NonNull<[u8]>) -> Result<(), Failure> {
+    pub(super) unsafe fn write(
+        &mut self,
+        address: usize,
+        from: NonNull<[u8]>,
+    ) -> Result<(), Failure> {
         in_steps(address, from, |to, from, length| {
             let (local, remote) = (here(from, length), there(to, length));
             self.verify()?;
@@ -95,29 +115,16 @@ impl Process {
         })
     }
 
-    /// Reads the cookie and then up to `length` bytes, and says how many.
+    /// Reads up to `length` bytes, and says how many.
     ///
     /// # Safety
     ///
     /// `to` is valid for writes of `length` bytes.
-    unsafe fn read_some(self, from: usize, to: *mut u8, length: usize) -> Result<usize, Failure> {
-        let mut cookie = [0; 8];
-        let local = [here(cookie.as_mut_ptr(), cookie.len()), here(to, length)];
-        let remote = [there(self.mark.address, cookie.len()), there(from, length)];
-        // SAFETY: the call writes only to `cookie`, and where the caller allows.
-        let count =
-            unsafe { libc::process_vm_readv(self.id, local.as_ptr(), 2, remote.as_ptr(), 2, 0) };
-        // The call is an error only if it copied nothing, so a fault is the cookie's.
-        let count = match Errno::result(count) {
-            Err(Errno::EFAULT) => return Err(Failure::Gone),
-            count => (count? as usize).saturating_sub(cookie.len()),
-        };
-        if u64::from_ne_bytes(cookie) != self.mark.value {
-            // SAFETY: the call has just filled these bytes, with a stranger's.
-            unsafe { to.write_bytes(0, count) };
-            return Err(Failure::Gone);
-        }
-        Ok(count)
+    unsafe fn read_some(&self, from: usize, to: *mut u8, length: usize) -> Result<usize, Failure> {
+        let (local, remote) = (here(to, length), there(from, length));
+        // SAFETY: the call writes only where the caller allows.
+        let count = unsafe { libc::process_vm_readv(self.id, &local, 1, &remote, 1, 0) };
+        Ok(Errno::result(count)? as usize)
     }
 }
 
@@ -177,20 +184,20 @@ mod tests {
     }
 
     #[test]
-    fn a_process_without_the_cookie_is_not_written_and_none_of_its_bytes_are_kept() {
+    fn a_process_without_the_cookie_is_not_written() {
         let mut cookie = Cookie::new().unwrap();
-        let process = this_process(&cookie).unwrap();
+        let mut process = this_process(&cookie).unwrap();
         let (mut theirs, mut ours) = ([1_u8; 100], [2_u8; 100]);
         let (address, local) =
             (theirs.as_mut_ptr().expose_provenance(), NonNull::from(&mut ours[..]));
         // As if another process had taken the id.
         *cookie.0 ^= 1;
         std::hint::black_box(&cookie);
+        std::thread::sleep(MOMENT);
 
         // SAFETY: both arrays are ours, and as long as each other.
-        let outcomes = unsafe { [process.write(address, local), process.read(address, local)] };
-        assert_eq!(outcomes, [Err(Failure::Gone); 2]);
-        assert_eq!((theirs, ours), ([1; 100], [0; 100]));
+        assert_eq!(unsafe { process.write(address, local) }, Err(Failure::Gone));
+        assert_eq!(theirs, [1; 100]);
     }
 
     #[test]

@@ -11,6 +11,7 @@
 use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::cache::{self, Copier, copy_short};
 use super::link::BLOCK_WORDS;
 use super::span::Span;
 use super::word::Word;
@@ -21,8 +22,9 @@ const CELLS: usize = 1024;
 pub(super) const MAX_FRAME: usize = (8 << 10) + 56;
 pub(super) const WORDS: usize = BLOCK_WORDS + (CELLS + cells_for(MAX_FRAME)) * CELL_WORDS;
 
+#[inline(always)]
 pub(super) const fn cells_for(length: usize) -> usize {
-    (8 + length).div_ceil(8 * CELL_WORDS)
+    (length + 7) / (8 * CELL_WORDS) + 1
 }
 
 /// The high half of the header of the frame at `position`. Never zero, nor that of the last lap.
@@ -61,12 +63,12 @@ pub(super) trait Cells {
 }
 
 #[derive(Debug)]
-pub(super) struct Mapped(Span);
+pub(super) struct Mapped(Span, Copier);
 
 impl Mapped {
     pub(super) fn new(span: Span) -> Self {
         assert!(span.len() >= WORDS);
-        Self(span)
+        Self(span, Copier::default())
     }
 
     /// The header of the frame at `position`, and the room for `MAX_FRAME` bytes after it.
@@ -96,10 +98,16 @@ impl Cells for Mapped {
         self.at(position).0
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn write(&self, position: u64, offset: usize, part: &[u8]) {
         // SAFETY: as the caller promises.
-        unsafe { copy(part, self.at(position).1.add(offset)) };
+        unsafe {
+            let to = self.at(position).1.add(offset);
+            match part.len() {
+                Copier::SHORTEST.. => self.1.copy(part, to),
+                _ => copy_short(part, to),
+            }
+        }
     }
 
     #[inline]
@@ -118,33 +126,27 @@ pub(super) struct Producer<C = Mapped> {
     limit: u64,
     /// Cells that did not start with a header last lap, and could hold bytes that pass for one.
     suspect: Box<[bool; CELLS]>,
+    /// No cell is suspect at a later position.
+    last_suspect: u64,
+    /// Cells before this are free, and none is suspect.
+    easy_until: u64,
 }
 
 impl<C: Cells> Producer<C> {
     pub(super) fn new(cells: C) -> Self {
         // What the consumer holds back never keeps the producer from sending.
         const { assert!(C::RELEASE_EVERY + cells_for(C::MAX_FRAME) as u64 <= C::COUNT) };
-        Self { cells, position: 0, limit: C::COUNT, suspect: Box::new([false; CELLS]) }
+        let suspect = Box::new([false; CELLS]);
+        Self { cells, position: 0, limit: C::COUNT, suspect, last_suspect: 0, easy_until: 0 }
     }
 
     /// Pushes `parts`, which are `length <= MAX_FRAME` bytes in all.
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_push(&mut self, parts: &[&[u8]], length: usize) -> Attempt {
         assert!(length <= C::MAX_FRAME);
-        let next = self.position + cells_for(length) as u64;
-        // The cell at `next` must be ours too, in case it needs clearing.
-        if next >= self.limit {
-            // Acquire pairs with the release in `Consumer::advance`: it has read those cells.
-            self.limit = self.cells.released().load(Ordering::Acquire).wrapping_add(C::COUNT);
-            if next >= self.limit {
-                return Attempt::Busy;
-            }
-        }
-        for inner in self.position + 1..next {
-            self.suspect[(inner % C::COUNT) as usize] = true;
-        }
-        if std::mem::take(&mut self.suspect[(next % C::COUNT) as usize]) {
-            self.cells.header(next).store(0, Ordering::Relaxed);
+        let (position, next) = (self.position, self.position + cells_for(length) as u64);
+        if (next >= self.easy_until || cells_for(length) > 1) && !self.prepare(next) {
+            return Attempt::Busy;
         }
 
         let mut filled = 0;
@@ -152,35 +154,44 @@ impl<C: Cells> Producer<C> {
             assert!(part.len() <= length - filled);
             // SAFETY: the frame's cells hold `length` bytes, and the consumer stays out of them
             // until the header is stored.
-            unsafe { self.cells.write(self.position, filled, part) };
+            unsafe { self.cells.write(position, filled, part) };
             filled += part.len();
         }
         // Release pairs with the acquire in `Consumer::advance`: a visible header means a complete
         // payload, and no false header after it.
-        self.cells
-            .header(self.position)
-            .store(stamp(self.position) | length as u64, Ordering::Release);
+        self.cells.header(position).store(stamp(position) | length as u64, Ordering::Release);
         self.position = next;
         Attempt::Taken
     }
+
+    /// Makes the cells before `next` ready for a frame. False if they are not free.
+    #[inline(never)]
+    fn prepare(&mut self, next: u64) -> bool {
+        // The cell at `next` must be ours too, in case it needs clearing.
+        if next >= self.limit {
+            // Acquire pairs with the release in `Consumer::advance`: it has read those cells.
+            self.limit = self.cells.released().load(Ordering::Acquire).wrapping_add(C::COUNT);
+            if next >= self.limit {
+                return false;
+            }
+        }
+        for inner in self.position + 1..next {
+            self.suspect[(inner % C::COUNT) as usize] = true;
+            self.last_suspect = inner + C::COUNT;
+        }
+        if std::mem::take(&mut self.suspect[(next % C::COUNT) as usize]) {
+            self.cells.header(next).store(0, Ordering::Relaxed);
+        }
+        self.easy_until = if next >= self.last_suspect { self.limit } else { 0 };
+        true
+    }
 }
 
-/// Copies a header or a small payload without a call to `memcpy`.
-///
-/// # Safety
-///
-/// `to` must be valid for writes of `from.len()` bytes, apart from `from`.
-#[inline]
-unsafe fn copy(from: &[u8], to: *mut u8) {
-    // SAFETY: as the caller promises.
-    unsafe {
-        match from.len() {
-            length @ 8..=16 => {
-                to.copy_from_nonoverlapping(from.as_ptr(), 8);
-                to.add(length - 8).copy_from_nonoverlapping(from[length - 8..].as_ptr(), 8);
-            }
-            length => to.copy_from_nonoverlapping(from.as_ptr(), length),
-        }
+impl Producer {
+    /// Starts to take a cell from the consumer's cache, so many after the next to be filled.
+    #[inline(always)]
+    pub(super) fn claim(&self, ahead: u64) {
+        cache::claim(self.cells.header(self.position + ahead));
     }
 }
 
@@ -189,9 +200,11 @@ pub(super) struct Consumer<C = Mapped> {
     cells: C,
     /// Of the frame that is lent out, or else of the next one.
     position: u64,
-    /// The length of the frame that is lent out.
-    lent: Option<usize>,
-    released: u64,
+    /// Of the next one.
+    next: u64,
+    /// The length of the frame that is lent out, or zero.
+    lent: usize,
+    next_release: u64,
 }
 
 /// A header gave an impossible length.
@@ -200,24 +213,23 @@ pub(super) struct Corrupt;
 
 impl<C: Cells> Consumer<C> {
     pub(super) fn new(cells: C) -> Self {
-        Self { cells, position: 0, lent: None, released: 0 }
+        Self { cells, position: 0, next: 0, lent: 0, next_release: C::RELEASE_EVERY }
     }
 
     /// Lets go of the current frame, and says whether there is another.
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self, on_release: impl FnOnce()) -> Result<bool, Corrupt> {
-        if let Some(length) = self.lent.take() {
-            self.position += cells_for(length) as u64;
-            if self.position - self.released >= C::RELEASE_EVERY {
-                self.released = self.position;
-                self.cells.released().store(self.position, Ordering::Release);
-                on_release();
-            }
+        let position = self.next;
+        (self.position, self.lent) = (position, 0);
+        if position >= self.next_release {
+            self.next_release = position + C::RELEASE_EVERY;
+            self.cells.released().store(position, Ordering::Release);
+            on_release();
         }
-        let length =
-            self.cells.header(self.position).load(Ordering::Acquire) ^ stamp(self.position);
+        let length = self.cells.header(position).load(Ordering::Acquire) ^ stamp(position);
         if length <= C::MAX_FRAME as u64 {
-            self.lent = Some(length as usize);
+            (self.lent, self.next) =
+                (length as usize, position + cells_for(length as usize) as u64);
             Ok(true)
         } else if length >> 32 == 0 {
             Err(Corrupt)
@@ -226,11 +238,22 @@ impl<C: Cells> Consumer<C> {
         }
     }
 
+    /// Makes the next `advance` find the current frame again.
+    #[inline]
+    pub(super) fn put_back(&mut self) {
+        (self.next, self.lent) = (self.position, 0);
+    }
+
+    /// Whether `advance` would find something.
+    pub(super) fn has_frame(&self) -> bool {
+        (self.cells.header(self.next).load(Ordering::Relaxed) ^ stamp(self.next)) >> 32 == 0
+    }
+
     #[inline]
     pub(super) fn frame(&self) -> &[u8] {
         // SAFETY: `advance` saw the header and checked the length, and the producer stays out of
         // these cells until a later `advance`, which ends this borrow, releases them.
-        unsafe { self.cells.read(self.position, self.lent.unwrap_or(0)) }
+        unsafe { self.cells.read(self.position, self.lent) }
     }
 }
 

@@ -52,6 +52,12 @@ impl Span {
         self.words
     }
 
+    /// Splits off the first word.
+    pub(super) fn split_flag(self) -> (Flag, Self) {
+        let (first, rest) = self.split_at(1);
+        (Flag(first), rest)
+    }
+
     pub(super) fn split_at(self, middle: usize) -> (Self, Self) {
         let (front, back) = (*self).split_at(middle);
         let part = |words| Self { words: NonNull::from(words), mapping: self.mapping.clone() };
@@ -66,5 +72,19 @@ impl Deref for Span {
     fn deref(&self) -> &[AtomicU64] {
         // SAFETY: the words are aligned and inside `mapping`, and atomics may change at any time.
         unsafe { self.words.as_ref() }
+    }
+}
+
+/// One word of a mapping, which is reached with no check of an index.
+#[derive(Debug)]
+pub(super) struct Flag(Span);
+
+impl Deref for Flag {
+    type Target = AtomicU64;
+
+    #[inline(always)]
+    fn deref(&self) -> &AtomicU64 {
+        // SAFETY: `split_flag` made it one word long.
+        unsafe { self.0.get_unchecked(0) }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::bell::Bell;
 use super::outgoing::Outgoing;
 use crate::control::receive_some;
 use crate::error::During;
@@ -11,11 +12,15 @@ use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
 
 const PREFIX: usize = size_of::<u32>();
 const MAX_FRAME: usize = (64 << 10) + 64;
+/// Up to here, copying a part costs less than giving the kernel a list.
+const LONGEST_STAGED: usize = 4 << 10;
 
 /// Frames to and from one peer over TCP.
 #[derive(Debug)]
 pub struct Channel {
     stream: Outgoing,
+    /// Names it to the bell.
+    token: u64,
     staged: Vec<u8>,
     received: Box<[u8]>,
     /// The current frame in `received`. What follows it, up to `filled`, is not yet looked at.
@@ -27,12 +32,15 @@ impl crate::channel::Channel for Channel {
     const DRIVER: Driver = Driver::Tcp;
     const MAX_FRAME: usize = MAX_FRAME;
 
-    fn open(node: &Node, peer: Peer) -> Result<Box<dyn Opening<Self>>> {
+    type Bell = Bell;
+
+    fn open(node: &Node, peer: Peer, _: &mut Bell) -> Result<Box<dyn Opening<Self>>> {
         let pump = node.pump()?;
         Ok(then(StreamOpening::new(node, peer, Family::Tcp)?, move |socket| {
             Ok(Self {
                 stream: Outgoing::new(socket, pump.clone())?,
-                staged: Vec::with_capacity(PREFIX + MAX_FRAME),
+                staged: Vec::with_capacity(PREFIX + LONGEST_STAGED),
+                token: peer.id().0.into(),
                 received: vec![0; 4 * (PREFIX + MAX_FRAME)].into(),
                 frame: 0..0,
                 filled: 0,
@@ -46,8 +54,12 @@ impl crate::channel::Channel for Channel {
         }
         self.staged.clear();
         self.staged.extend((length as u32).to_le_bytes());
-        parts.iter().for_each(|part| self.staged.extend_from_slice(part));
-        self.stream.send(&self.staged).map(|()| Attempt::Taken)
+        let (head, tail) = match parts {
+            [head @ .., tail] if tail.len() > LONGEST_STAGED => (head, *tail),
+            _ => (parts, &[][..]),
+        };
+        head.iter().for_each(|part| self.staged.extend_from_slice(part));
+        self.stream.send_both(&self.staged, tail).map(|()| Attempt::Taken)
     }
 
     fn advance(&mut self) -> Result<bool> {
@@ -89,5 +101,13 @@ impl crate::channel::Channel for Channel {
 
     fn arm(&mut self) -> Sleep {
         Sleep::UntilWoken
+    }
+
+    fn mute(&mut self, bell: &mut Bell) -> bool {
+        bell.watch(&self.stream, self.token)
+    }
+
+    fn answer(&mut self, bell: &mut Bell) -> bool {
+        bell.answer(&self.stream, self.token)
     }
 }

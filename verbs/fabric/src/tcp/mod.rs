@@ -1,5 +1,6 @@
 //! Data over TCP, on streams of its own beside the control mesh.
 
+mod bell;
 mod channel;
 mod outgoing;
 mod pane;

@@ -1,9 +1,12 @@
 //! The sending half of a stream, which takes all of a message or none of it.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, sendmsg};
 
 use super::pump::{Hired, Job, Pump};
 use crate::control::send_some;
@@ -45,7 +48,25 @@ impl Outgoing {
     pub(super) fn send(&mut self, message: &[u8]) -> Result<()> {
         let sent = send_some(&self.stream.socket, message).during(ACTION)?;
         if sent < message.len() {
-            self.stream.send_rest(&message[sent..]).during(ACTION)?;
+            self.stream.send_rest(&[&message[sent..]]).during(ACTION)?;
+        }
+        Ok(())
+    }
+
+    /// As [`send`](Self::send), for a message in two parts.
+    pub(super) fn send_both(&mut self, head: &[u8], tail: &[u8]) -> Result<()> {
+        if tail.is_empty() {
+            return self.send(head);
+        }
+        let (socket, parts) = (self.stream.socket.as_raw_fd(), [head, tail].map(IoSlice::new));
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        let sent = match sendmsg::<()>(socket, &parts, &[], flags, None) {
+            Err(Errno::EAGAIN) => 0,
+            sent => sent.during(ACTION)?,
+        };
+        let of_head = sent.min(head.len());
+        if sent < head.len() + tail.len() {
+            self.stream.send_rest(&[&head[of_head..], &tail[sent - of_head..]]).during(ACTION)?;
         }
         Ok(())
     }
@@ -65,9 +86,9 @@ impl Outgoing {
 
 impl Stream {
     /// Adds `more` and sends what it can. True if some is left.
-    fn send_rest(&self, more: &[u8]) -> io::Result<bool> {
+    fn send_rest(&self, more: &[&[u8]]) -> io::Result<bool> {
         let mut rest = lock(&self.rest);
-        rest.extend(more);
+        more.iter().for_each(|part| rest.extend_from_slice(part));
         // Also right after a short send: the pump may have had its event before `more` was here.
         let sent = send_some(&self.socket, &rest)?;
         rest.drain(..sent);

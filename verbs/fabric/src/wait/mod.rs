@@ -2,13 +2,13 @@
 //! endpoints all the while.
 
 mod attendant;
+mod crowd;
 mod deadline;
 mod poller;
 mod served;
 mod tenure;
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -77,6 +77,12 @@ impl<T> From<bool> for Step<T> {
     }
 }
 
+/// False while other waiters need this thread's core.
+#[inline(always)]
+pub fn may_spin() -> bool {
+    !crowd::is_crowded()
+}
+
 /// Calls `poll` until it is done, or gives `None` once the deadline has passed.
 #[inline]
 pub fn wait<S: Sleeper, T>(
@@ -96,7 +102,7 @@ pub fn wait_a_while<S: Sleeper, T>(
     mut poll: impl FnMut(&mut S) -> Step<T>,
 ) -> Option<T> {
     let mut pace = Pace { phase: Phase::Spinning, idle_since: None, worked: false, pause };
-    let mut polls = if own.spins() { POLLS_PER_LOOK } else { 1 };
+    let mut polls = if own.spins() && may_spin() { POLLS_PER_LOOK } else { 1 };
     let outcome = loop {
         match poll(own) {
             Step::Done(value) => break Some(value),
@@ -155,9 +161,9 @@ impl Pace {
                 disarm(own);
                 Phase::Yielding
             }
-            _ if idle < SPIN && own.spins() => Phase::Spinning,
+            _ if idle < SPIN && own.spins() && may_spin() => Phase::Spinning,
             _ if idle < YIELD => {
-                thread::yield_now();
+                crowd::take_turns(now);
                 Phase::Yielding
             }
             _ => {

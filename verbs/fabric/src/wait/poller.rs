@@ -64,7 +64,12 @@ impl Poller {
 
     /// Forgets what has happened so far.
     pub fn clear(&self) {
-        while self.next(Duration::ZERO).len() == BATCH {}
+        self.drain(drop);
+    }
+
+    /// Gives the token of each descriptor that something has happened to.
+    pub(crate) fn drain(&self, mut take: impl FnMut(u64)) {
+        while self.next(Duration::ZERO).map(&mut take).count() == BATCH {}
     }
 
     /// Waits up to `timeout`, and gives the tokens of descriptors that something happened to.

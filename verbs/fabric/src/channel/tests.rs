@@ -1,0 +1,111 @@
+//! Muted channels, on each driver that has them.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::*;
+use crate::internal::{ShmChannel, TcpChannel, local_job};
+
+const PEERS: usize = 5;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// One node, with a channel to each of the others.
+struct Star<C: Channel> {
+    hub: Channels<C>,
+    spokes: Vec<Channels<C>>,
+    nodes: Vec<Node>,
+}
+
+impl<C: Channel> Star<C> {
+    fn new() -> Self {
+        let nodes = local_job(1 + PEERS as u32, &Node::builder());
+        let mut spokes: Vec<_> =
+            nodes.iter().map(|node| Channels::<C>::new(node).unwrap()).collect();
+        let (mut hub, centre) = (spokes.pop().unwrap(), nodes[PEERS].as_peer());
+        let start = Instant::now();
+        for (spoke, peer) in spokes.iter_mut().zip(nodes.iter().map(Node::as_peer)) {
+            let (ours, theirs) = (hub.address(peer).unwrap(), spoke.address(centre).unwrap());
+            hub.connect(peer, &theirs).and(spoke.connect(centre, &ours)).unwrap();
+            while hub.get(peer).is_none() || spoke.get(centre).is_none() {
+                assert!(hub.poll().unwrap().is_none() && spoke.poll().unwrap().is_none());
+                assert!(start.elapsed() < PATIENCE);
+            }
+        }
+        Self { hub, spokes, nodes }
+    }
+
+    fn mute_all(&mut self) {
+        while self.hub.polled > C::Bell::ALWAYS_POLLED {
+            assert!(self.hub.poll().unwrap().is_none());
+            self.hub.mute_the_silent();
+        }
+    }
+
+    fn send(&mut self, from: usize) {
+        let attempt = self.spokes[from].try_send(self.nodes[PEERS].as_peer(), &[&[from as u8]]);
+        assert!(attempt.unwrap().is_taken());
+    }
+
+    /// Who sent the next frame.
+    fn receive(&mut self) -> usize {
+        let start = Instant::now();
+        loop {
+            if let Some((peer, channel)) = self.hub.poll().unwrap() {
+                assert_eq!(channel.frame(), [peer.id().0 as u8]);
+                return peer.id().0 as usize;
+            }
+            assert!(start.elapsed() < PATIENCE, "a frame was never found");
+        }
+    }
+}
+
+fn muted_peers_are_heard<C: Channel>() {
+    let mut star = Star::<C>::new();
+    star.mute_all();
+    assert_eq!(star.hub.polled, 0);
+
+    // By a sleeper.
+    assert_eq!(star.hub.arm(), Sleep::UntilWoken);
+    star.send(3);
+    let mut woken = [PollFd::new(star.hub.poller().as_fd(), PollFlags::POLLIN)];
+    assert_eq!(poll(&mut woken, PollTimeout::try_from(PATIENCE).unwrap()), Ok(1));
+    star.hub.disarm();
+    assert_eq!((star.receive(), star.hub.polled), (3, 1));
+
+    // Through another's flood.
+    (0..500).for_each(|_| star.send(3));
+    star.send(1);
+    let senders: Vec<_> = (0..=500).map(|_| star.receive()).collect();
+    assert!(senders[..=2 * FRAMES_PER_BELL].contains(&1));
+
+    // All at once, again and again, and when a channel before them has gone.
+    star.hub.disconnect(star.nodes[0].as_peer());
+    for _ in 0..3 {
+        (1..PEERS).for_each(|from| star.send(from));
+        let mut senders: Vec<_> = (1..PEERS).map(|_| star.receive()).collect();
+        senders.sort();
+        assert_eq!(senders, [1, 2, 3, 4]);
+        star.mute_all();
+    }
+}
+
+#[test]
+fn a_silent_peer_on_shm_is_not_polled_and_is_heard_when_it_sends() {
+    muted_peers_are_heard::<ShmChannel>();
+}
+
+#[test]
+fn a_silent_peer_on_tcp_is_not_polled_and_is_heard_when_it_sends() {
+    muted_peers_are_heard::<TcpChannel>();
+}
+
+#[test]
+fn a_frame_that_came_just_before_its_channel_was_muted_is_found() {
+    let mut star = Star::<ShmChannel>::new();
+    star.hub.mute_the_silent();
+    star.send(2);
+    star.hub.mute_the_silent();
+    assert_eq!((star.hub.polled, star.receive()), (1, 2));
+}
