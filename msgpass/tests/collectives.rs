@@ -176,6 +176,7 @@ fn every_collective_gives_what_it_promises(driver: Driver) {
         for (root, count) in [(0, 0), (1, 5), (2, most)] {
             every_call().for_each(|call| call(&world, root, count).unwrap());
         }
+        assert_eq!(world.allreduce_one(1 << world.rank().0, Sum).unwrap(), 0b111);
     });
 }
 
@@ -383,9 +384,8 @@ fn reductions_of_several_chunks_are_whole() {
 fn an_allreduce_of_8_bytes_needs_no_allocation() {
     let fewest = run(2, Driver::Shm, |world, _| {
         let allocations = |_| {
-            let (before, mut data) = (ALLOCATIONS.get(), [1.5]);
-            world.allreduce(&mut data, Sum).unwrap();
-            assert_eq!(data, [3.0]);
+            let before = ALLOCATIONS.get();
+            assert_eq!(world.allreduce_one(1.5, Sum).unwrap(), 3.0);
             ALLOCATIONS.get() - before
         };
         // Going to sleep allocates, and the scheduler decides which calls do that.

@@ -1,8 +1,9 @@
-//! Messages from and into a registered pool.
+//! Messages from and into a pool, registered or not.
 
 use std::time::Duration;
 
 use farside_fabric::internal::run_job;
+use farside_fabric::verbs::HostSlice;
 use farside_fabric::{Driver, Node};
 use farside_gpumem::{Buffer, Context, Kind, Pool};
 use farside_msgpass::{Comm, Tag};
@@ -29,7 +30,7 @@ fn buffers_go_straight_from_one_pool_to_another_while_both_grow_and_are_trimmed(
     run_job(2, Driver::Rdma, |node| {
         let (world, (context, pool)) = (Comm::world(&node).unwrap(), registered_pool(&node));
         world.set_deadline(PATIENCE).unwrap();
-        let (stream, other) = (context.stream().unwrap(), node.peers()[0].id());
+        let stream = context.stream().unwrap();
         let mut messages = 0;
         for count in [5, 2] {
             let mut buffers: Vec<_> =
@@ -41,11 +42,9 @@ fn buffers_go_straight_from_one_pool_to_another_while_both_grow_and_are_trimmed(
                 messages += 1;
                 if world.rank() == 0 {
                     stream.fill(&mut *buffer, messages).unwrap();
-                    world
-                        .send(1, Tag(0), &buffer.slice(1..).unwrap().registered().unwrap())
-                        .unwrap();
+                    world.send(1, Tag(0), &buffer.slice(1..).unwrap().message().unwrap()).unwrap();
                 } else {
-                    world.recv(0, Tag(0), &mut buffer.registered_mut().unwrap()).unwrap();
+                    world.recv(0, Tag(0), &mut buffer.message_mut().unwrap()).unwrap();
                     let (last, received) = buffer.host().unwrap().split_last().unwrap();
                     assert!(received.iter().all(|&word| word == messages) && *last == 0);
                 }
@@ -54,7 +53,7 @@ fn buffers_go_straight_from_one_pool_to_another_while_both_grow_and_are_trimmed(
             pool.trim(0).unwrap();
             assert_eq!(context.ledger().report().of(Kind::Pinned).reserved.now, 0);
         }
-        let traffic = world.endpoint().traffic(other).unwrap();
+        let traffic = world.traffic(1 - world.rank().0).unwrap();
         if world.rank() == 0 {
             // An offer and a commit. Memory that had to be registered would take a third frame.
             assert_eq!(traffic.frames_sent, 2 * u64::from(messages));
@@ -79,9 +78,29 @@ fn a_segment_is_freed_only_once_it_is_deregistered() {
 }
 
 #[test]
-fn a_buffer_of_another_pool_says_that_it_is_not_registered() {
-    let pool = Context::host().unwrap().pool(Kind::Pinned).build().unwrap();
-    let buffer = pool.alloc::<u8>(1).unwrap();
-    assert!(buffer.segment().is_none());
-    assert!(buffer.registered().unwrap_err().to_string().contains("built with `register`"));
+#[ignore = "needs an RDMA device"]
+fn a_slice_keeps_a_segment_only_if_it_lies_there() {
+    run_job(1, Driver::Rdma, |node| {
+        let buffer = registered_pool(&node).1.alloc::<u8>(1).unwrap();
+        let segment = buffer.message().unwrap().segment().cloned();
+        assert!(segment.is_some());
+        assert!(HostSlice::new(&[0_u8][..], segment).segment().is_none());
+    });
+}
+
+#[test]
+fn the_same_calls_send_the_buffers_of_a_pool_that_is_not_registered() {
+    run_job(2, Driver::Shm, |node| {
+        let (world, context) = (Comm::world(&node).unwrap(), Context::host().unwrap());
+        world.set_deadline(PATIENCE).unwrap();
+        let mut buffer = context.pool(Kind::Pinned).build().unwrap().alloc::<u32>(WORDS).unwrap();
+        assert!(buffer.segment().is_none() && buffer.message().unwrap().segment().is_none());
+        if world.rank() == 0 {
+            context.stream().unwrap().fill(&mut buffer, 7).unwrap();
+            world.send(1, Tag(0), &buffer.message().unwrap()).unwrap();
+        } else {
+            world.recv(0, Tag(0), &mut buffer.message_mut().unwrap()).unwrap();
+            assert!(buffer.host().unwrap() == [7; WORDS]);
+        }
+    });
 }

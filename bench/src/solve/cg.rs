@@ -3,10 +3,11 @@
 use anyhow::Result;
 use farside_msgpass::{Comm, Sum};
 
+use super::Goal;
 use super::field::Field;
 use super::grid::Grid;
 use super::halo::Halo;
-use super::{Goal, problem};
+use super::problem::Problem;
 
 /// How many fields a rank holds.
 pub(super) const FIELDS: usize = 4;
@@ -29,23 +30,23 @@ pub(super) fn solve(
     goal: Goal,
     mut watch: impl FnMut(Step) -> Result<()>,
 ) -> Result<(Field, Step)> {
-    let block = grid.block(world.rank());
+    let (block, problem) = (grid.block(world.rank()), Problem::new(grid));
     let mut solution = Field::zero(&block)?;
-    let mut residual = Field::from_fn(&block, |point| problem::source(grid, point))?;
+    let mut residual = Field::from_fn(&block, |point| problem.source(point))?;
     let mut direction = Field::zero(&block)?;
     let mut image = Field::zero(&block)?;
 
-    let first_square = sum(world, residual.dot(&residual))?;
+    let first_square = world.allreduce_one(residual.dot(&residual), Sum)?;
     let (mut square, mut beta, mut iteration) = (first_square, 0.0, 0);
     loop {
         direction.combine(beta, 1.0, &residual);
         halo.apply(&direction, &mut image)?;
-        let alpha = square / sum(world, direction.dot(&image))?;
+        let alpha = square / world.allreduce_one(direction.dot(&image), Sum)?;
         solution.combine(1.0, alpha, &direction);
         residual.combine(1.0, -alpha, &image);
 
         let our_square = residual.dot(&residual);
-        let next_square = sum(world, our_square)?;
+        let next_square = world.allreduce_one(our_square, Sum)?;
         (square, beta, iteration) = (next_square, next_square / square, iteration + 1);
 
         let relative = |square: f64| (square / first_square).sqrt();
@@ -56,11 +57,4 @@ pub(super) fn solve(
             return Ok((solution, step));
         }
     }
-}
-
-/// Over all ranks.
-pub(super) fn sum(world: &Comm, ours: f64) -> Result<f64> {
-    let mut total = [ours];
-    world.allreduce(&mut total, Sum)?;
-    Ok(total[0])
 }

@@ -27,7 +27,12 @@ impl Field {
 
     pub(super) fn from_fn(block: &Block, value: impl Fn(Point) -> f64) -> Result<Self> {
         let mut field = Self::zero(block)?;
-        block.points().for_each(|point| field[point] = value(point));
+        for first @ [x, y, z] in block.rows() {
+            let row = field.row(first);
+            for (along, ours) in field.values[row].iter_mut().enumerate() {
+                *ours = value([x, y, z + along]);
+            }
+        }
         Ok(field)
     }
 
@@ -44,8 +49,12 @@ impl Field {
 
     /// The furthest that any point is from what is `expected` there.
     pub(super) fn distance(&self, expected: impl Fn(Point) -> f64) -> f64 {
-        let distances = self.block.points().map(|point| (self[point] - expected(point)).abs());
-        distances.max_by(f64::total_cmp).unwrap_or(0.0)
+        let in_row = |first @ [x, y, z]: Point| {
+            let row = self.values[self.row(first)].iter().enumerate();
+            let distances = row.map(|(along, ours)| (ours - expected([x, y, z + along])).abs());
+            distances.max_by(f64::total_cmp)
+        };
+        self.block.rows().filter_map(in_row).max_by(f64::total_cmp).unwrap_or(0.0)
     }
 
     /// The first coordinates of its points.
@@ -65,6 +74,12 @@ impl Field {
                 *sum = 6.0 * u[i] - (around + u[i - plane] + u[i + plane]);
             }
         }
+    }
+
+    /// Where the values of a row lie.
+    fn row(&self, first: Point) -> Range<usize> {
+        let start = self.offset(first);
+        start..start + self.block.0[2].len()
     }
 
     fn offset(&self, [x, y, z]: Point) -> usize {

@@ -85,9 +85,13 @@ impl Block {
     }
 
     pub(super) fn points(&self) -> impl Iterator<Item = Point> {
+        self.rows().flat_map(|[x, y, _]| self.0[2].clone().map(move |z| [x, y, z]))
+    }
+
+    /// The first point of each line along the last axis.
+    pub(super) fn rows(&self) -> impl Iterator<Item = Point> {
         let [xs, ys, zs] = &self.0;
-        let rows = xs.clone().flat_map(|x| ys.clone().map(move |y| (x, y)));
-        rows.flat_map(|(x, y)| zs.clone().map(move |z| [x, y, z]))
+        xs.clone().flat_map(move |x| ys.clone().map(move |y| [x, y, zs.start]))
     }
 
     /// With one more layer on every side.

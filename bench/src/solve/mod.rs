@@ -15,12 +15,13 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
-use farside_msgpass::{Comm, Max, Node, NodeBuilder};
+use farside_msgpass::{Comm, Max, Node, NodeBuilder, Sum};
 use nix::sys::sysinfo::sysinfo;
 
 use self::field::Field;
 use self::grid::Grid;
 use self::halo::Halo;
+use self::problem::Problem;
 use self::progress::Progress;
 use self::report::Report;
 use crate::pair::PATIENCE;
@@ -91,7 +92,7 @@ pub(crate) fn demonstrate(node: &Node, world: &Comm) -> Result<Option<Report>> {
     let mut halo = Halo::new(node, &only_us, whole)?;
     let (alone, _) = cg::solve(&only_us, whole, &mut halo, GOAL, |_| Ok(()))?;
 
-    let distance = max(world, together.distance(|point| alone[point]))?;
+    let distance = world.allreduce_one(together.distance(|point| alone[point]), Max)?;
     ensure!(distance < 1e-7, "the answer is {distance:e} away from that of one rank");
     Ok(report)
 }
@@ -107,14 +108,15 @@ fn solve(node: &Node, world: &Comm, grid: Grid, goal: Goal) -> Result<(Field, Op
     let seconds = start.elapsed().as_secs_f64();
     progress.finish()?;
 
+    let problem = Problem::new(grid);
     let report = Report {
         points: grid.points,
         blocks: grid.blocks,
         converged: last.residual <= goal.tolerance,
         iterations: last.iteration,
         residual: last.residual,
-        max_error: max(world, solution.distance(|point| problem::solution(grid, point)))?,
-        norm: cg::sum(world, solution.dot(&solution))?.sqrt(),
+        max_error: world.allreduce_one(solution.distance(|point| problem.solution(point)), Max)?,
+        norm: world.allreduce_one(solution.dot(&solution), Sum)?.sqrt(),
         seconds,
         links: report::gather(world, &halo.links()?)?,
     };
@@ -132,11 +134,4 @@ fn check_memory(node: &Node, world: &Comm, grid: Grid) -> Result<()> {
         present >> 20,
     );
     Ok(())
-}
-
-/// Over all ranks.
-fn max(world: &Comm, ours: f64) -> Result<f64> {
-    let mut largest = [ours];
-    world.allreduce(&mut largest, Max)?;
-    Ok(largest[0])
 }

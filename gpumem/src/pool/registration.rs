@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use farside_verbs::{MemoryKind, ProtectionDomain, Registered, RemoteAccess, Segment};
+use farside_verbs::{HostSlice, MemoryKind, ProtectionDomain, RemoteAccess, Segment};
 
 use super::PoolBuilder;
 use crate::buffer::{Origin, Region};
@@ -67,31 +67,33 @@ impl<T: Pod> Buffer<T> {
         segment_of(Slice::from(self).region())
     }
 
-    /// As [`host`](Self::host), in the form in which `farside-msgpass` sends it without a copy. It
-    /// must be from a [registered](PoolBuilder::register) pool.
-    pub fn registered(&self) -> Result<Registered<&[T]>> {
-        Slice::from(self).registered()
+    /// As [`host`](Self::host), in the form that `farside-msgpass` sends best.
+    ///
+    /// Any buffer that the host can touch will do. One from a [registered](PoolBuilder::register)
+    /// pool brings its segment, so that a NIC reads it with no further registration.
+    pub fn message(&self) -> Result<HostSlice<&[T]>> {
+        Slice::from(self).message()
     }
 
-    /// As [`registered`](Self::registered), to receive into.
-    pub fn registered_mut(&mut self) -> Result<Registered<&mut [T]>> {
-        SliceMut::from(self).registered_mut()
+    /// As [`message`](Self::message), to receive into.
+    pub fn message_mut(&mut self) -> Result<HostSlice<&mut [T]>> {
+        SliceMut::from(self).message_mut()
     }
 }
 
 impl<'a, T: Pod> Slice<'a, T> {
-    /// As [`Buffer::registered`].
-    pub fn registered(self) -> Result<Registered<&'a [T]>> {
-        let (segment, _) = segment_of(self.region()).ok_or_else(unregistered)?;
-        segment.holds(self.host()?).ok_or_else(unregistered)
+    /// As [`Buffer::message`].
+    pub fn message(self) -> Result<HostSlice<&'a [T]>> {
+        let segment = segment_of(self.region()).map(|(segment, _)| segment);
+        Ok(HostSlice::new(self.host()?, segment))
     }
 }
 
 impl<'a, T: Pod> SliceMut<'a, T> {
-    /// As [`Buffer::registered_mut`].
-    pub fn registered_mut(self) -> Result<Registered<&'a mut [T]>> {
-        let (segment, _) = segment_of(self.region()).ok_or_else(unregistered)?;
-        segment.holds(self.host_mut()?).ok_or_else(unregistered)
+    /// As [`Buffer::message_mut`].
+    pub fn message_mut(self) -> Result<HostSlice<&'a mut [T]>> {
+        let segment = segment_of(self.region()).map(|(segment, _)| segment);
+        Ok(HostSlice::new(self.host_mut()?, segment))
     }
 }
 
@@ -99,8 +101,4 @@ fn segment_of(region: Region<'_>) -> Option<(Segment, usize)> {
     let Origin::Pool(loan) = &region.memory.origin else { return None };
     let (start, segment) = loan.segment()?;
     Some((segment, region.addresses().start - start))
-}
-
-fn unregistered() -> Error {
-    Error::Misuse("the buffer is not from a pool that was built with `register`".to_owned())
 }

@@ -9,7 +9,7 @@ pub use shared::SharedBuffer;
 pub(crate) use space::{Aliased, space_for, space_in, unpack};
 
 /// Plain data to send: a slice, array, vector, `Box<[T]>`, `Arc<[T]>` or [`SharedBuffer`], or a
-/// slice of registered memory, as from a pool of `farside-gpumem`.
+/// `HostSlice` of `farside-verbs`, such as the `message` of a `farside-gpumem` buffer.
 pub trait Buffer: sealed::Buffer {}
 
 /// Plain data to receive into. For a vector, that is the elements that it already has.
@@ -28,7 +28,7 @@ pub(crate) mod sealed {
 
     use bytemuck::Pod;
 
-    use farside_fabric::verbs::{Registered, Segment};
+    use farside_fabric::verbs::{HostSlice, Segment};
 
     use crate::transport::Region;
 
@@ -83,7 +83,7 @@ pub(crate) mod sealed {
 
     contiguous!([] [T], [const N: usize] [T; N], [] Vec<T>, [] Box<[T]>);
 
-    impl<T: Pod> Buffer for Registered<&[T]> {
+    impl<T: Pod> Buffer for HostSlice<&[T]> {
         type Element = T;
 
         fn elements(&self) -> &[T] {
@@ -91,11 +91,11 @@ pub(crate) mod sealed {
         }
 
         fn segment(&self) -> Option<&Segment> {
-            Some(Registered::segment(self))
+            HostSlice::segment(self)
         }
     }
 
-    impl<T: Pod> Buffer for Registered<&mut [T]> {
+    impl<T: Pod> Buffer for HostSlice<&mut [T]> {
         type Element = T;
 
         fn elements(&self) -> &[T] {
@@ -103,11 +103,11 @@ pub(crate) mod sealed {
         }
 
         fn segment(&self) -> Option<&Segment> {
-            Some(Registered::segment(self))
+            HostSlice::segment(self)
         }
     }
 
-    impl<T: Pod> BufferMut for Registered<&mut [T]> {
+    impl<T: Pod> BufferMut for HostSlice<&mut [T]> {
         fn elements_mut(&mut self) -> &mut [T] {
             self
         }

@@ -88,6 +88,22 @@ impl Comm {
         })
     }
 
+    /// Gives the [`Reduction`] of every rank's `value`. It is an [`allreduce`](Self::allreduce) of
+    /// one element.
+    ///
+    /// ```
+    /// # use farside_msgpass::{Comm, Max, Result};
+    /// fn has_converged(world: &Comm, our_residual: f64) -> Result<bool> {
+    ///     Ok(world.allreduce_one(our_residual, Max)? < 1e-8)
+    /// }
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn allreduce_one<T: Pod>(&self, value: T, reduction: impl Reduction<T>) -> Result<T> {
+        let mut data = [value];
+        self.allreduce(&mut data, reduction).map(|()| data[0])
+    }
+
     /// Fills the root's `all` with every rank's `ours`. Elsewhere `all` is unused, and may be empty.
     #[track_caller]
     #[doc(alias = "MPI_Gather")]

@@ -17,6 +17,7 @@ pub use request::Request;
 pub(crate) use roster::{Lease, Roster};
 pub use scope::Scope;
 
+use crate::stall::Traffic;
 use crate::{Deadline, Endpoint, Node, Peer, Result};
 
 /// A fixed group of processes, with ranks from 0, that send each other tagged messages.
@@ -82,6 +83,16 @@ impl Comm {
     /// The peer that has a rank.
     pub fn peer(&self, rank: impl Into<Rank>) -> Result<Peer> {
         Ok(self.endpoint.members()[self.roster.member(rank.into())?.0.index()])
+    }
+
+    /// The name of the transport that reaches a rank: `shm`, `rdma`, `tcp`, `self` or your own.
+    pub fn transport(&self, rank: impl Into<Rank>) -> Result<&str> {
+        self.endpoint.transport(self.peer(rank)?.id())
+    }
+
+    /// What has passed between us and a rank so far, on all the communicators of the endpoint.
+    pub fn traffic(&self, rank: impl Into<Rank>) -> Result<Traffic> {
+        self.endpoint.traffic(self.peer(rank)?.id())
     }
 
     /// The endpoint underneath, for active messages and stall reports.

@@ -13,7 +13,7 @@ use super::{Comm, Rank, Request, Source, Tag, TagFilter};
 use crate::buffer::{Aliased, space_in};
 use crate::engine::{Engine, Subject};
 use crate::protocol::{Mode, OperationId, Site, Tenure};
-use crate::{Buffer, BufferMut, Result};
+use crate::{Buffer, BufferMut, Error, Result};
 
 /// Starts requests that borrow their buffers, and are all over when [`Comm::scope`] returns.
 #[derive(Debug)]
@@ -31,6 +31,7 @@ impl Comm {
     /// Runs `body`, and then waits for the requests that it started and did not wait for.
     ///
     /// If `body` fails or panics, or one of those requests fails, the others are cancelled.
+    /// For long messages to overlap with its work, it must call [`Scope::progress`] now and then.
     ///
     /// ```
     /// # use farside_msgpass::{Comm, Node, Tag};
@@ -61,10 +62,30 @@ impl Comm {
     /// })
     /// # }
     /// ```
+    #[inline]
     pub fn scope<'env, R>(
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
+        self.scope_with_error(body)
+    }
+
+    /// As [`scope`](Self::scope), for a body with its own error type, which it may have to name.
+    ///
+    /// ```
+    /// # use std::{error::Error, io::Write};
+    /// # use farside_msgpass::{Comm, Tag};
+    /// fn save(world: &Comm, state: &[u8], file: &mut impl Write) -> Result<(), Box<dyn Error>> {
+    ///     world.scope_with_error(|scope| {
+    ///         scope.send(0, Tag(0), state)?;
+    ///         Ok(file.write_all(state)?)
+    ///     })
+    /// }
+    /// ```
+    pub fn scope_with_error<'env, R, E: From<Error>>(
+        &'env self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let end = End { comm: self, started: Started::default() };
         let scope = Scope { comm: self, started: &end.started, lifetimes: PhantomData };
         let result = body(&scope)?;
@@ -109,6 +130,15 @@ impl<'scope> Scope<'scope, '_> {
         buffer: &'scope mut B,
     ) -> Result<Request<'scope, &'scope mut B>> {
         self.start_recv(from.into(), tag.into(), buffer, Location::caller())
+    }
+
+    /// Moves requests on, without waiting. True if anything moved.
+    ///
+    /// A long message moves only while its two ends are in the library, so call this between
+    /// pieces of work. Like [`Endpoint::progress`](crate::Endpoint::progress), it runs handlers.
+    #[inline]
+    pub fn progress(&self) -> Result<bool> {
+        self.comm.endpoint.progress()
     }
 
     pub(super) fn start_send<B: Buffer + ?Sized>(

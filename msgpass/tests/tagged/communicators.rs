@@ -55,6 +55,24 @@ fn a_message_is_seen_only_by_its_own_communicator() {
 }
 
 #[test]
+fn transport_and_traffic_go_by_the_ranks_of_the_communicator_that_is_asked() {
+    run(2, Driver::Shm, |world, _| {
+        let reversed = world.split(0, -i64::from(world.rank().0)).unwrap();
+        let (us, other) = (reversed.rank(), world.rank());
+        assert_eq!([us, other].map(|rank| reversed.transport(rank).unwrap()), ["self", "shm"]);
+
+        let sent = || [us, other].map(|rank| reversed.traffic(rank).unwrap().frames_sent);
+        let before = sent();
+        reversed.send(other, Tag(0), &pattern(1)).unwrap();
+        assert!(sent()[0] == before[0] && sent()[1] > before[1]);
+        expect(&reversed, other.0, 1);
+
+        assert!(matches!(reversed.transport(2), Err(Error::UnknownRank { .. })));
+        assert!(matches!(reversed.traffic(2), Err(Error::UnknownRank { .. })));
+    });
+}
+
+#[test]
 fn a_split_ranks_each_color_by_key_and_then_by_old_rank() {
     run(4, Driver::Shm, |world, _| {
         let us = world.rank().0 as usize;

@@ -1,9 +1,14 @@
 //! Waiting for requests, and cancelling them.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+use std::{io, thread};
+
 use farside_fabric::on_every_driver;
 use farside_msgpass::{Comm, Driver, Error, Tag};
 
-use crate::{LONG, expect, meet, meet_idly, pattern, run};
+use crate::{LONG, PATIENCE, expect, meet, meet_idly, pattern, run};
 
 on_every_driver!(
     a_scope_waits_for_requests_that_were_dropped_or_forgotten,
@@ -54,6 +59,50 @@ fn a_scope_waits_for_requests_that_were_dropped_or_forgotten(driver: Driver) {
         });
         assert_eq!(exchange.unwrap(), "the body's value");
         assert!(incoming == outgoing);
+    });
+}
+
+#[test]
+fn progress_alone_carries_a_long_message_out_of_a_scope() {
+    let (has_arrived, message) = (AtomicBool::new(false), pattern(LONG));
+    // On tcp the receiver cannot fetch the bytes by itself.
+    run(2, Driver::Tcp, |world, _| {
+        if world.rank() == 1 {
+            expect(&world, 0, LONG);
+            return has_arrived.store(true, Relaxed);
+        }
+        let start = Instant::now();
+        let overlap = world.scope(|scope| {
+            scope.send(1, Tag(0), &message)?;
+            while !has_arrived.load(Relaxed) {
+                assert!(start.elapsed() < PATIENCE);
+                scope.progress()?;
+                thread::yield_now();
+            }
+            Ok(())
+        });
+        overlap.unwrap();
+    });
+}
+
+#[test]
+fn a_scope_that_fails_with_its_own_error_gives_that_and_cancels_its_requests() {
+    type Any = Box<dyn std::error::Error>;
+    run(1, Driver::Shm, |world, _| {
+        let mut space = [0_u8; 2];
+        let ours = world.scope_with_error(|scope| -> Result<(), Any> {
+            scope.recv(0, Tag(0), &mut space)?;
+            Err(io::Error::other("the disk is full").into())
+        });
+        assert!(ours.unwrap_err().is::<io::Error>());
+        world.send(0, Tag(0), &pattern(3)).unwrap();
+
+        let of_a_request = world.scope_with_error(|scope| -> Result<(), Any> {
+            scope.recv(0, Tag(0), &mut space)?;
+            Ok(())
+        });
+        assert!(matches!(of_a_request.unwrap_err().downcast_ref(), Some(Error::Misfit { .. })));
+        expect(&world, 0, 3);
     });
 }
 

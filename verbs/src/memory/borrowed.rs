@@ -1,44 +1,39 @@
-//! Slices that know the segment they lie in.
+//! Slices that know which segment they lie in, if any.
 
 use std::ops::{Deref, DerefMut};
 
 use crate::{MemoryKind, Segment};
 
-/// A borrow of host memory in a [`Segment`]: `&[T]` or `&mut [T]`, to which it dereferences.
+/// A borrow of host memory that may lie in a [`Segment`]: `&[T]` or `&mut [T]`, to which it
+/// dereferences.
 ///
-/// It is how an allocator shows a messaging library memory that needs no registering.
+/// It is how an allocator shows a messaging library whether memory is registered already.
 #[derive(Debug)]
-pub struct Registered<S> {
+pub struct HostSlice<S> {
     elements: S,
-    segment: Segment,
-    offset: usize,
+    segment: Option<Segment>,
 }
 
-impl Segment {
-    /// `None` unless the elements lie in this segment.
-    pub fn holds<T, S: Deref<Target = [T]>>(&self, elements: S) -> Option<Registered<S>> {
-        let offset = self.offset_of(elements.as_ptr().addr(), size_of_val::<[T]>(&elements))?;
-        (self.kind() == MemoryKind::Host).then(|| Registered {
-            elements,
-            segment: self.clone(),
-            offset,
-        })
+impl<S> HostSlice<S> {
+    /// `segment` is kept only if it is host memory, and has all the elements.
+    pub fn new<T>(elements: S, segment: Option<Segment>) -> Self
+    where
+        S: Deref<Target = [T]>,
+    {
+        let (address, bytes) = (elements.as_ptr().addr(), size_of_val::<[T]>(&elements));
+        let segment = segment.filter(|segment| {
+            segment.kind() == MemoryKind::Host && segment.offset_of(address, bytes).is_some()
+        });
+        Self { elements, segment }
+    }
+
+    /// The segment that has the elements, if they are registered.
+    pub fn segment(&self) -> Option<&Segment> {
+        self.segment.as_ref()
     }
 }
 
-impl<S> Registered<S> {
-    /// The segment.
-    pub fn segment(&self) -> &Segment {
-        &self.segment
-    }
-
-    /// How many bytes of the segment come before the first element.
-    pub fn offset(&self) -> usize {
-        self.offset
-    }
-}
-
-impl<S: Deref> Deref for Registered<S> {
+impl<S: Deref> Deref for HostSlice<S> {
     type Target = S::Target;
 
     fn deref(&self) -> &S::Target {
@@ -46,7 +41,7 @@ impl<S: Deref> Deref for Registered<S> {
     }
 }
 
-impl<S: DerefMut> DerefMut for Registered<S> {
+impl<S: DerefMut> DerefMut for HostSlice<S> {
     fn deref_mut(&mut self) -> &mut S::Target {
         &mut self.elements
     }

@@ -12,7 +12,7 @@ mod remote;
 mod segment;
 mod words;
 
-pub use borrowed::Registered;
+pub use borrowed::HostSlice;
 pub use buffer::Buffer;
 pub use exposed::{ExposedRegion, RemoteAccess};
 pub use owned::RegisterError;
