@@ -91,8 +91,8 @@ enum Command {
         #[command(flatten)]
         job: JobSize,
 
-        /// How long to watch the idle job
-        #[arg(long, value_name = "MILLISECONDS", default_value_t = 2000,
+        /// How long to watch the idle job; by default, one period of the heartbeat
+        #[arg(long, value_name = "MILLISECONDS", default_value_t = 2500,
               value_parser = clap::value_parser!(u64).range(1..=60_000))]
         idle: u64,
 

@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 use farside_fabric::{Deadline, Driver, Node, NodeId, on_every_driver};
 use farside_msgpass::{Comm, Source, Tag};
 use farside_sst::{Schema, Table};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, raise};
 use nix::unistd::Pid;
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -109,6 +109,30 @@ fn a_stopped_process_is_suspected_and_does_not_outlive_the_job() {
     let mut command = this_test();
     command.env("FARSIDE_PEER_TIMEOUT", "3");
     signal_the_victim(3, Signal::SIGSTOP, "silent for 3s", &mut command);
+}
+
+#[test]
+fn all_of_a_crowded_host_suspect_a_process_whose_sentries_stopped_with_it() {
+    const STOPPED: [NodeId; 3] = [NodeId(4), NodeId(5), NodeId(6)];
+    if !is_node() {
+        let job = this_test().env("FARSIDE_PEER_TIMEOUT", "3").spawn().unwrap();
+        return assert_eq!(finish(job), ["[Suspected, Suspected, Suspected]"; 9]);
+    }
+    let node = Node::from_env_or_spawn(12).unwrap();
+    node.barrier(PATIENCE).unwrap();
+    if STOPPED.contains(&node.id()) {
+        // Past a heartbeat, by when the others have been relieved.
+        thread::sleep(Duration::from_secs(1));
+        return raise(Signal::SIGSTOP).unwrap();
+    }
+    let departures = STOPPED.map(|id| match node.sync(id, PATIENCE) {
+        Err(farside_fabric::Error::PeerLost(lost)) => lost.departure(),
+        other => panic!("{other:?}"),
+    });
+    println!("> {departures:?}");
+    // Nobody leaves early, which would give the stopped ones' watch to others.
+    STOPPED.into_iter().for_each(|id| node.remove_node(id).unwrap());
+    node.barrier(PATIENCE).unwrap();
 }
 
 #[test]

@@ -111,11 +111,12 @@ impl Board {
 }
 
 impl Witness for Board {
-    fn observe(&self) {
-        let mut notes = self.notes();
-        if self.has_stepped.swap(false, Relaxed) || self.is_listening.load(Relaxed) {
+    fn observe(&self) -> bool {
+        let (mut notes, is_listening) = (self.notes(), self.is_listening.load(Relaxed));
+        if self.has_stepped.swap(false, Relaxed) || is_listening {
             notes.last_seen = Instant::now();
         }
+        is_listening
     }
 
     fn testify(&self, asker: Peer) -> Vec<u8> {

@@ -201,7 +201,7 @@ fn method(key: Key, sizes: &BTreeSet<u32>, round: u32) -> String {
     let list = Vec::from_iter(sizes.iter().map(u32::to_string)).join(",");
     let mut options = match (key.case, key.transport) {
         (Case::CqPoll, _) => "--samples 5".to_owned(),
-        (Case::Growth, _) => "--samples 40 --batch 2000 --idle 1000".to_owned(),
+        (Case::Growth, _) => "--samples 40 --batch 2000 --idle 2500".to_owned(),
         // These need to span the scheduler's time slices, or the emulator's.
         _ if key.processes > 2 || key.transport == Transport::Rdma => {
             format!("--size {list} --samples 5 --batch 20000")

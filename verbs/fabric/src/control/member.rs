@@ -28,6 +28,10 @@ struct Line {
     /// Until the member's fate is known.
     wire: Option<Wire>,
     unanswered_pings: u32,
+    /// Whether it has other sentries, and whether we have told it that we do.
+    has_relieved_us: bool,
+    is_relieved: bool,
+    has_raised_alarm: bool,
     said_goodbye: bool,
     tallies: [Tally; 2],
     mailboxes: HashMap<String, Mailbox>,
@@ -41,10 +45,22 @@ struct Line {
 enum Message {
     Ping,
     Pong,
+    /// Whether the receiver need not ping the sender until there is an alarm.
+    Relieve(bool),
+    Alarm,
     Arrived(Rendezvous),
-    Mail { name: String, mail: Mail },
-    Question { name: String, ticket: Ticket },
-    Answer { ticket: Ticket, testimony: Vec<u8> },
+    Mail {
+        name: String,
+        mail: Mail,
+    },
+    Question {
+        name: String,
+        ticket: Ticket,
+    },
+    Answer {
+        ticket: Ticket,
+        testimony: Vec<u8>,
+    },
     Goodbye(Farewell),
 }
 
@@ -118,6 +134,8 @@ impl Member {
                 Ok(None) => return news,
                 Ok(Some(Message::Ping)) => line.send(&Message::Pong),
                 Ok(Some(Message::Pong)) => {}
+                Ok(Some(Message::Relieve(relieves))) => line.has_relieved_us = relieves,
+                Ok(Some(Message::Alarm)) => line.has_raised_alarm = true,
                 Ok(Some(Message::Arrived(kind))) => {
                     line.tallies[kind as usize].theirs += 1;
                     news = news.max(Some(News::Any));
@@ -146,12 +164,30 @@ impl Member {
         Some(News::Departure)
     }
 
-    /// Pings the member, and says how many pings in a row it had left unanswered.
-    pub(super) fn ping(&self) -> u32 {
+    /// Pings the member if that is our duty, and says how many in a row it had left unanswered.
+    pub(super) fn ping(&self, in_alarm: bool) -> u32 {
         let mut line = lock(&self.line);
-        line.send(&Message::Ping);
-        line.unanswered_pings = line.unanswered_pings.saturating_add(1);
-        line.unanswered_pings - 1
+        let unanswered = line.unanswered_pings;
+        if in_alarm || unanswered > 0 || !line.has_relieved_us {
+            line.send(&Message::Ping);
+            line.unanswered_pings += 1;
+        }
+        unanswered
+    }
+
+    pub(super) fn set_relieved(&self, is_relieved: bool) {
+        let mut line = lock(&self.line);
+        if std::mem::replace(&mut line.is_relieved, is_relieved) != is_relieved {
+            line.send(&Message::Relieve(is_relieved));
+        }
+    }
+
+    pub(super) fn alarm(&self) {
+        lock(&self.line).send(&Message::Alarm);
+    }
+
+    pub(super) fn take_alarm(&self) -> bool {
+        std::mem::take(&mut lock(&self.line).has_raised_alarm)
     }
 
     /// Asks the member to hang up, which it does once it has read all that we sent.

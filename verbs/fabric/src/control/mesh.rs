@@ -39,6 +39,7 @@ struct Roll {
     last_refusal: Option<String>,
     /// A caller may be waiting for this process to have a descriptor to spare.
     is_starved: bool,
+    has_grown: bool,
     closed: bool,
 }
 
@@ -69,6 +70,11 @@ impl Mesh {
     /// In the order of their ids.
     pub(crate) fn members(&self) -> Vec<Arc<Member>> {
         lock(&self.roll).members.values().cloned().collect()
+    }
+
+    /// Whether a member has come since the last call.
+    pub(super) fn take_change(&self) -> bool {
+        std::mem::take(&mut lock(&self.roll).has_grown)
     }
 
     /// A failure that the application has not dealt with by removing the node.
@@ -203,6 +209,7 @@ impl Mesh {
         let id = card.peer.id();
         self.poller.watch_as(&wire, Interest::Both, Token::Member(id).into())?;
         roll.members.insert(id, Arc::new(Member::new(card, wire)));
+        roll.has_grown = true;
         Ok(())
     }
 

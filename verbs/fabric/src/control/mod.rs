@@ -3,6 +3,7 @@
 
 mod card;
 mod handshake;
+mod heartbeat;
 mod key;
 mod mailbox;
 mod member;

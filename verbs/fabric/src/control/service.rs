@@ -10,18 +10,15 @@ use std::time::{Duration, Instant};
 
 use super::card::{Card, JobId};
 use super::handshake::{Answer, DialError};
+use super::heartbeat::Heartbeat;
 use super::key::Key;
 use super::member::Farewell;
-use super::mesh::{Mesh, News};
+use super::mesh::Mesh;
 use super::wire::Wire;
-use super::witness::Witnesses;
 use crate::error::During;
 use crate::wait::{Interest, Signal};
-use crate::{Deadline, Departure, NodeId, Result, Sleep};
+use crate::{Deadline, NodeId, Result, Sleep};
 
-/// A member is suspected after this many unanswered pings. Counting pings, not time, lets a job
-/// that was suspended as a whole go on.
-const PINGS_PER_TIMEOUT: u32 = 4;
 /// Callers that have proved nothing yet. Past this the oldest is dropped; a member dials again.
 const MAX_CALLERS: usize = 128;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -63,7 +60,7 @@ impl Service {
             unix,
             callers: BTreeMap::new(),
             callers_seen: 0,
-            timeout,
+            heartbeat: Heartbeat::new(timeout),
         };
         let stopped = stop.clone();
         let thread = (thread::Builder::new().name("farside-control".to_owned()))
@@ -134,7 +131,7 @@ struct Worker {
     unix: UnixListener,
     callers: BTreeMap<u64, Caller>,
     callers_seen: u64,
-    timeout: Duration,
+    heartbeat: Heartbeat,
 }
 
 struct Caller {
@@ -145,12 +142,9 @@ struct Caller {
 
 impl Worker {
     fn run(mut self, stop: &Signal) {
-        let period = self.timeout / PINGS_PER_TIMEOUT;
-        let mut heartbeat = Deadline::from(period);
         while !stop.take() {
-            let observing = self.mesh.witnesses.observe();
-            let longest = if observing { Witnesses::PERIOD } else { HANDSHAKE_TIMEOUT };
-            let sleep = heartbeat.remaining(Instant::now()).min(longest);
+            let longest = self.mesh.witnesses.observe().unwrap_or(HANDSHAKE_TIMEOUT);
+            let sleep = self.heartbeat.keep(&self.mesh).min(longest);
             let tokens = self.mesh.poller.next(sleep);
             if tokens.len() == 0 {
                 // An accept that failed for want of descriptors brings no second event.
@@ -164,10 +158,6 @@ impl Worker {
                 }
             }
             self.callers.retain(|_, caller| caller.since.elapsed() < HANDSHAKE_TIMEOUT);
-            if heartbeat.remaining(Instant::now()).is_zero() {
-                self.beat();
-                heartbeat = period.into();
-            }
         }
     }
 
@@ -221,28 +211,13 @@ impl Worker {
         }
     }
 
-    fn serve(&self, id: NodeId) {
-        let member = self.mesh.member(id).ok();
-        if let Some(news) = member.and_then(|member| member.serve(&self.mesh.witnesses)) {
+    fn serve(&mut self, id: NodeId) {
+        let Ok(member) = self.mesh.member(id) else { return };
+        if let Some(news) = member.serve(&self.mesh.witnesses) {
             self.mesh.announce(news);
         }
-    }
-
-    fn beat(&self) {
-        for member in self.mesh.members() {
-            if member.fate().is_none() && member.ping() >= PINGS_PER_TIMEOUT {
-                let (peer, timeout) = (member.peer(), self.timeout);
-                let ours = format!("gave up on {peer}, which was silent for {timeout:?}");
-                let theirs = format!(
-                    "has been silent for {timeout:?}, so it is stopped or cut off \
-                     (FARSIDE_PEER_TIMEOUT sets the limit)"
-                );
-                member.dismiss(
-                    Farewell::new(Departure::Suspected, ours, None),
-                    Farewell::new(Departure::Suspected, theirs, None),
-                );
-                self.mesh.announce(News::Departure);
-            }
+        if member.take_alarm() {
+            self.heartbeat.hear_alarm(&self.mesh);
         }
     }
 }

@@ -8,8 +8,8 @@ use crate::{Peer, lock};
 
 /// Says what something on this node is doing. Its methods run on the control thread.
 pub trait Witness: Send + Sync {
-    /// Called at least four times a second.
-    fn observe(&self);
+    /// Called four times a second, or less often while it answers that it is asleep.
+    fn observe(&self) -> bool;
 
     /// The answer to a member's question.
     fn testify(&self, asker: Peer) -> Vec<u8>;
@@ -20,17 +20,19 @@ pub trait Witness: Send + Sync {
 pub(crate) struct Witnesses(Mutex<HashMap<String, Weak<dyn Witness>>>);
 
 impl Witnesses {
-    pub(super) const PERIOD: Duration = Duration::from_millis(250);
+    const PERIOD: Duration = Duration::from_millis(250);
+    const PERIOD_ASLEEP: Duration = Duration::from_secs(3);
 
     pub(super) fn insert(&self, name: &str, witness: &Arc<dyn Witness>) {
         lock(&self.0).insert(name.to_owned(), Arc::downgrade(witness));
     }
 
-    /// False if there are none.
-    pub(super) fn observe(&self) -> bool {
+    /// Says when to call this again, if there are any.
+    pub(super) fn observe(&self) -> Option<Duration> {
         let mut witnesses = lock(&self.0);
-        witnesses.retain(|_, witness| witness.upgrade().inspect(|alive| alive.observe()).is_some());
-        !witnesses.is_empty()
+        witnesses.retain(|_, witness| witness.strong_count() > 0);
+        let period = |is_asleep| if is_asleep { Self::PERIOD_ASLEEP } else { Self::PERIOD };
+        witnesses.values().filter_map(Weak::upgrade).map(|witness| period(witness.observe())).min()
     }
 
     pub(super) fn testify(&self, name: &str, asker: Peer) -> Vec<u8> {
