@@ -56,11 +56,6 @@ impl Stream {
         message
     }
 
-    /// Whether this starts with a later number than the next.
-    pub(super) fn is_skipped_by(&self, message: &[u8]) -> bool {
-        message.first_chunk().is_some_and(|number| u64::from_le_bytes(*number) > self.next)
-    }
-
     /// Fails unless this is the next message.
     pub(super) fn check(&mut self, message: &[u8]) -> Result<()> {
         let due = self.next;

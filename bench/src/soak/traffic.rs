@@ -11,9 +11,7 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use anyhow::{Context, Result, ensure};
-use farside_msgpass::{
-    Comm, Endpoint, Error, FabricError, HandlerId, Node, NodeId, Rank, SharedBuffer, Tag,
-};
+use farside_msgpass::{Comm, Endpoint, Error, HandlerId, Node, NodeId, Rank, SharedBuffer, Tag};
 use farside_sst::group::View;
 use fastrand::Rng;
 
@@ -61,7 +59,6 @@ pub(super) fn run(node: &Node, settings: &Settings, views: &Receiver<View>) -> R
             Ok(opened) => opened,
             Err(hang @ Error::TimedOut { .. }) => return Err(hang.into()),
             Err(error) => {
-                release_the_others(node, &view, &error);
                 Report::Unopened { view: view.id(), why: error.to_string() }.send();
                 continue;
             }
@@ -82,16 +79,6 @@ pub(super) fn run(node: &Node, settings: &Settings, views: &Receiver<View>) -> R
         })?;
     }
     Ok(())
-}
-
-/// An opening that names a peer which has been replaced fails before the others have heard of it,
-/// and they would wait. So this opens the name with them, and gives up at once.
-fn release_the_others(node: &Node, view: &View, error: &Error) {
-    if let Error::Fabric(FabricError::Invalid(_) | FabricError::UnknownNode(_)) = error {
-        let peers = node.peers().into_iter().filter(|peer| view.members().contains(peer));
-        let endpoint = Endpoint::builder(&format!("view {}", view.id())).peers(peers);
-        drop(endpoint.deadline(Duration::ZERO).create(node));
-    }
 }
 
 fn report_loss(view: u64, peer: NodeId, why: &impl ToString) {
@@ -253,10 +240,6 @@ impl<'a> Session<'a> {
                 _ => comm.recv_vec(from, Tag::ANY)?,
             };
             let message = &message[..status.count()];
-            if pair.incoming.is_skipped_by(message) {
-                // A lost peer's unfinished sends are cancelled, and its later ones still arrive.
-                self.check_presence(pair)?;
-            }
             if status.tag() == LAST_WORD {
                 pair.is_over = message == last_word(&pair.incoming, true);
                 let is_whole = pair.is_over || message == last_word(&pair.incoming, false);

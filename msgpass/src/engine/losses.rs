@@ -192,8 +192,7 @@ impl Engine {
                 continue;
             };
             self.disconnect(member);
-            let may_wake = !matches!(lost.departure(), Departure::Left | Departure::Exited);
-            self.protocol.handle_loss(member, may_wake);
+            self.protocol.handle_loss(member, lost.departure());
             self.losses.standings[member.index()] = Standing::Gone(lost.clone());
             self.losses.gone.push((member, lost));
         }

@@ -27,8 +27,6 @@ pub(super) enum Body {
     /// With its sender, which may have sent a key to it.
     Offered(Transfer, Bytes),
     Arriving(Box<Arrival>),
-    /// Its sender was lost first. It fails a receive, which would else take a later one for it.
-    Lost,
 }
 
 #[derive(Debug)]

@@ -213,10 +213,6 @@ impl Protocol {
                 self.remove_inbound(inbound);
                 self.finish(id, Outcome::Received(receipt));
             }
-            Body::Lost => {
-                self.remove_inbound(inbound);
-                self.finish(id, Outcome::Failed(Failure::Lost(receipt.label.from)));
-            }
             Body::Offered(..) => unreachable!("it has just begun to arrive"),
         }
     }
@@ -231,7 +227,7 @@ impl Protocol {
                 self.sessions[receipt.label.from].incoming.remove(&transfer);
                 self.sessions.queue(receipt.label.from, Header::Refuse(transfer), &[]);
             }
-            Body::Whole(_) | Body::Lost => {}
+            Body::Whole(_) => {}
         }
         self.remove_inbound(inbound);
     }

@@ -1,12 +1,15 @@
 //! How operations end when they do not simply finish: callers leave, and peers are lost.
 
+use rustc_hash::FxHashMap;
+
 use super::bulk::Chore;
 use super::inbound::{Body, InboundId, Landing, Taker};
 use super::operation::{Audience, Failure, OperationId, Outcome, Receipt, Task};
 use super::session::Incoming;
 use super::{Credit, Protocol};
+use crate::Departure;
 use crate::buffer::{Keep, LoanMut};
-use crate::matching::Member;
+use crate::matching::{Context, Label, Member, Order, Topic};
 
 impl Protocol {
     /// Ends an operation that succeeded, whose caller has taken note. Gives the buffer that it
@@ -124,23 +127,27 @@ impl Protocol {
         self.finish(id, Outcome::Failed(Failure::Lost(member)));
     }
 
-    /// Ends what can never complete, once a peer's transport has disconnected it. Its whole
-    /// messages stay, and the others keep their places. `may_wake` says that it could still be about to write to our buffers.
-    pub(crate) fn handle_loss(&mut self, member: Member, may_wake: bool) {
+    /// Ends what can never complete, once a peer's transport has disconnected it.
+    pub(crate) fn handle_loss(&mut self, member: Member, departure: Departure) {
+        // It could still be about to write to our buffers.
+        let may_wake = !matches!(departure, Departure::Left | Departure::Exited);
         let session = self.sessions.touch(member);
         session.link.is_open = false;
         session.in_bulk.clear();
         session.streams.clear();
         session.lanes.iter_mut().for_each(|lane| lane.queue.clear());
 
+        let mut gaps = FxHashMap::default();
         for incoming in std::mem::take(&mut session.incoming).into_values() {
             let Incoming::Matched(inbound) = incoming else { continue };
-            let body = std::mem::replace(&mut self.inbounds[inbound].body, Body::Lost);
-            let Body::Arriving(arrival) = body else { continue };
-            let is_exposed = may_wake && arrival.push.is_some();
-            if arrival.taker != Taker::NotYet {
-                self.remove_inbound(inbound);
+            let Receipt { label, order, .. } = self.inbounds[inbound].receipt;
+            if departure != Departure::Left && matches!(label.topic, Topic::Tag(_)) {
+                let first = gaps.entry(label.context).or_insert(order);
+                *first = order.min(*first);
             }
+            self.unexpected.remove(inbound);
+            let Body::Arriving(arrival) = self.remove_inbound(inbound) else { continue };
+            let is_exposed = may_wake && arrival.push.is_some();
             if let Taker::Receive(id) = arrival.taker {
                 self.operations[id].receive().inbound = None;
                 let failure = match arrival.landing {
@@ -154,12 +161,28 @@ impl Protocol {
             }
         }
 
+        self.discard_after(member, &gaps);
+
         let to_it = |task: &Task| matches!(task, Task::Send(send) if send.to == member);
         let sends: Vec<_> =
             self.pending().filter(|(_, op)| to_it(&op.task)).map(|op| op.0).collect();
         for id in sends {
             self.finish_send(id, Outcome::Failed(Failure::Lost(member)));
         }
+    }
+
+    /// Drops the messages that came behind one which will never be complete, since a receive would
+    /// take one of them for it.
+    fn discard_after(&mut self, from: Member, gaps: &FxHashMap<Context, Order>) {
+        let is_behind = |&(id, label): &(InboundId, Label)| {
+            label.from == from
+                && matches!(label.topic, Topic::Tag(_))
+                && gaps
+                    .get(&label.context)
+                    .is_some_and(|&gap| gap < self.inbounds[id].receipt.order)
+        };
+        let behind: Vec<_> = self.unexpected.iter().filter(is_behind).collect();
+        behind.into_iter().for_each(|(id, _)| self.discard(id));
     }
 }
 

@@ -17,7 +17,8 @@ impl Protocol {
     /// Whether a [`Run`] could take anything.
     #[inline(always)]
     pub(crate) fn has_receives_in_line(&self) -> bool {
-        self.posted.next_in_line().is_some()
+        // A chore may be about to put an earlier receive back.
+        self.posted.next_in_line().is_some() && self.chores.is_empty()
     }
 
     #[inline(always)]
@@ -32,7 +33,7 @@ impl Run<'_> {
 
     #[inline(always)]
     pub(crate) fn wants_more(&self) -> bool {
-        self.taken.messages < Self::LONGEST && self.protocol.has_receives_in_line()
+        self.taken.messages < Self::LONGEST && self.protocol.posted.next_in_line().is_some()
     }
 
     /// False if the frame is anything else, and then nothing has changed.

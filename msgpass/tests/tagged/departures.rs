@@ -74,9 +74,10 @@ fn a_crash_fails_the_calls_that_need_that_rank_and_no_others(driver: Driver) {
 }
 
 #[test]
-fn a_message_that_its_sender_never_finished_fails_a_receive_and_is_not_skipped() {
+fn what_arrives_from_a_rank_that_crashed_has_no_gap() {
     run(2, Driver::Shm, |world, node| {
         if world.rank() == 0 {
+            world.send(1, Tag(0), &pattern(4)).unwrap();
             std::mem::forget(world.start_send(1, Tag(0), pattern(LONG)).unwrap());
             world.send(1, Tag(0), &pattern(8)).unwrap();
             meet(node);
@@ -85,7 +86,7 @@ fn a_message_that_its_sender_never_finished_fails_a_receive_and_is_not_skipped()
         }
         meet(node);
         assert_eq!(lost(world.recv_vec::<u8>(0, Tag(1))), (0, Departure::Exited));
+        expect(&world, 0, 4);
         assert_eq!(lost(world.recv_vec::<u8>(0, Tag(0))), (0, Departure::Exited));
-        expect(&world, 0, 8);
     });
 }

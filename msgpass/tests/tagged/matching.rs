@@ -4,7 +4,7 @@ use farside_fabric::internal::run_job;
 use farside_fabric::on_every_driver;
 use farside_msgpass::{Comm, Driver, Error, Rank, Source, Tag};
 
-use crate::{LONG, PATIENCE, PAUSE, assert_timed_out, expect, meet, pattern, run};
+use crate::{LONG, PATIENCE, PAUSE, assert_timed_out, expect, meet, meet_idly, pattern, run};
 
 on_every_driver!(
     messages_are_matched_by_source_and_tag_and_never_overtake,
@@ -232,5 +232,20 @@ fn a_stream_fills_its_receives_in_order_whatever_else_is_among_its_messages() {
                 }
             }
         }
+    });
+}
+
+#[test]
+fn a_receive_whose_message_is_cancelled_gets_the_next_before_any_later_receive() {
+    run(2, Driver::Shm, |world, node| {
+        if world.rank() == 0 {
+            world.start_send(1, Tag(0), pattern(LONG)).unwrap().cancel().unwrap();
+            [b"1", b"2"].into_iter().for_each(|short| world.send(1, Tag(0), short).unwrap());
+            return meet(node);
+        }
+        let requests = [(); 2].map(|()| world.start_recv(0, Tag(0), vec![0_u8; LONG]).unwrap());
+        // So that all the frames are found together.
+        meet_idly(node);
+        assert_eq!(requests.map(|request| request.wait().unwrap().0[0]), *b"12");
     });
 }

@@ -6,6 +6,7 @@ use std::panic::Location;
 use farside_fabric::internal::imagined_peer;
 
 use super::network::{FRAME, Port, Shared};
+use crate::Departure;
 use crate::buffer::{Keep, Loan, space_in};
 use crate::matching::{Context, Member, Pattern, Topic};
 use crate::protocol::{Envelope, Limits, Mode, OperationId, Protocol, Session, Tenure};
@@ -117,7 +118,8 @@ impl Rank {
         let link = &mut self.protocol.sessions[member].link;
         link.is_connected = false;
         self.routes.all[0].transport.disconnect(link.peer);
-        self.protocol.handle_loss(member, may_wake);
+        self.protocol
+            .handle_loss(member, if may_wake { Departure::Suspected } else { Departure::Exited });
         self.flush();
     }
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::error::During;
 
-/// How long a check holds. An `exec` takes longer, and a check as long as copying 16 KiB.
+/// How long a check holds. Each takes as long as copying 16 KiB, so one for every write is too dear.
 const MOMENT: Duration = Duration::from_micros(100);
 
 /// A peer whose memory we have been able to read.

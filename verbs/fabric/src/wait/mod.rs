@@ -102,11 +102,12 @@ pub fn wait_a_while<S: Sleeper, T>(
     mut poll: impl FnMut(&mut S) -> Step<T>,
 ) -> Option<T> {
     let mut pace = Pace { phase: Phase::Spinning, idle_since: None, worked: false, pause };
-    let mut polls = if own.spins() && may_spin() { POLLS_PER_LOOK } else { 1 };
+    let mut polls = if own.spins() { POLLS_PER_LOOK } else { 1 };
     let outcome = loop {
         match poll(own) {
             Step::Done(value) => break Some(value),
             Step::Worked => pace.worked = true,
+            Step::Idle if !may_spin() => polls = 1,
             Step::Idle => {}
         }
         polls -= 1;
@@ -148,7 +149,8 @@ impl Pace {
         if remaining.is_zero() {
             return false;
         }
-        if std::mem::take(&mut self.worked) {
+        let has_worked = std::mem::take(&mut self.worked);
+        if has_worked {
             self.idle_since = None;
         }
         let idle = now - *self.idle_since.get_or_insert(now);
@@ -161,7 +163,12 @@ impl Pace {
                 disarm(own);
                 Phase::Yielding
             }
-            _ if idle < SPIN && own.spins() && may_spin() => Phase::Spinning,
+            _ if idle < SPIN && own.spins() => {
+                if !may_spin() && !has_worked {
+                    crowd::take_turns(now);
+                }
+                Phase::Spinning
+            }
             _ if idle < YIELD => {
                 crowd::take_turns(now);
                 Phase::Yielding
