@@ -42,7 +42,7 @@ pub(crate) fn run(node: &Node) -> Result<()> {
     say(format!("{} processes have joined.", world.size()));
     for partner in (1..world.size()).map(Rank) {
         if let Some(latency) = pass_counter(&world, partner)? {
-            let transport = world.endpoint().transport(world.peer(partner)?.id())?;
+            let transport = world.transport(partner)?;
             say(format!(
                 "Tags:     ranks 0 and {partner} passed a counter {} times over {transport}; \
                  latency {:.2} us.",

@@ -72,7 +72,7 @@ fn exchange_messages(node: &Node) -> Outcome<String> {
             assert!(*shared == words);
         }
     }
-    let carrier = world.endpoint().transport(world.peer(other)?.id())?.to_owned();
+    let carrier = world.transport(other)?.to_owned();
     node.barrier(PATIENCE)?;
     Ok(carrier)
 }

@@ -73,9 +73,7 @@ impl Ends {
     }
 
     pub(super) fn transport(&self) -> String {
-        let Self { world, other, .. } = self;
-        let name = world.peer(*other).and_then(|peer| world.endpoint().transport(peer.id()));
-        name.unwrap_or_default().to_owned()
+        self.world.transport(self.other).unwrap_or_default().to_owned()
     }
 }
 

@@ -237,10 +237,13 @@ impl Engine {
         self.board.note_progress();
         let mut receipt = None;
         for poll in 0..if may_spin() { POLLS } else { 1 } {
-            if self.poll_next_route(|protocol, from, frame| {
-                receipt = protocol.catch(from, frame, pattern, space);
-                receipt.is_some()
-            }) {
+            if self.poll_next_route(
+                #[inline(always)]
+                |protocol, from, frame| {
+                    receipt = protocol.catch(from, frame, pattern, space);
+                    receipt.is_some()
+                },
+            ) {
                 self.flush();
                 return Some(Caught { receipt: receipt?, was_awaited: poll >= routes });
             }

@@ -5,6 +5,8 @@ use std::cell::Cell;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Instant;
 
+const LINE: usize = 64;
+
 /// Starts to take a line from the core that polls it, ahead of a store that is about to come.
 ///
 /// That is half of the time that a hand-off takes, and what we do until the store now overlaps it.
@@ -56,14 +58,32 @@ pub(super) struct Copier {
 
 impl Copier {
     /// Below this, the trip to memory costs more than it saves.
-    pub(super) const SHORTEST: usize = 3 << 10;
+    const SHORTEST: usize = 3 << 10;
     /// So that one trial which was interrupted changes nothing.
     const MOST_LEAD: i8 = 2;
 
+    /// Copies a line or more. The bytes that share the first line with what comes before go last.
+    ///
     /// # Safety
     ///
-    /// `to` is valid for writes of `from.len() >= SHORTEST` bytes, apart from `from`.
+    /// `to` is valid for writes of `from.len()` bytes, apart from `from`.
+    #[inline(never)]
     pub(super) unsafe fn copy(&self, from: &[u8], to: *mut u8) {
+        let (head, rest) = from.split_at(to.addr().wrapping_neg() % LINE);
+        // SAFETY: the two parts make up what the caller allows, and the second starts a line.
+        unsafe {
+            match rest.len() {
+                Self::SHORTEST.. => self.copy_the_faster_way(rest, to.add(head.len())),
+                length => to.add(head.len()).copy_from_nonoverlapping(rest.as_ptr(), length),
+            }
+            to.copy_from_nonoverlapping(head.as_ptr(), head.len());
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy), and `to` starts a line.
+    unsafe fn copy_the_faster_way(&self, from: &[u8], to: *mut u8) {
         let copy = |bypasses| match bypasses {
             // SAFETY: as the caller promises.
             true => unsafe { copy_past_the_cache(from, to) },
@@ -90,26 +110,22 @@ impl Copier {
 
 /// # Safety
 ///
-/// As for [`Copier::copy`].
+/// As for [`Copier::copy_the_faster_way`].
 #[cfg(target_arch = "x86_64")]
 unsafe fn copy_past_the_cache(from: &[u8], to: *mut u8) {
     use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-    const LINE: usize = 64;
 
     // Only whole lines: a part of one would have to be merged in memory.
-    let (head, rest) = from.split_at(to.addr().wrapping_neg() % LINE);
-    let (lines, tail) = rest.as_chunks::<LINE>();
-    // SAFETY: the three parts make up what the caller allows, and the lines are aligned. The fence
+    let (lines, tail) = from.as_chunks::<LINE>();
+    // SAFETY: the two parts make up what the caller allows, and the lines are aligned. The fence
     // makes the streaming stores as good as any others.
     unsafe {
-        let (mut source, mut target) =
-            (lines.as_ptr().cast::<__m128i>(), to.add(head.len()).cast::<__m128i>());
+        let (mut source, mut target) = (lines.as_ptr().cast::<__m128i>(), to.cast::<__m128i>());
         for _ in 0..lines.len() * LINE / size_of::<__m128i>() {
             _mm_stream_si128(target, _mm_loadu_si128(source));
             (source, target) = (source.add(1), target.add(1));
         }
         target.cast::<u8>().copy_from_nonoverlapping(tail.as_ptr(), tail.len());
-        to.copy_from_nonoverlapping(head.as_ptr(), head.len());
         _mm_sfence();
     }
 }
@@ -127,11 +143,14 @@ mod tests {
 
     #[test]
     fn a_copy_past_the_cache_writes_just_its_bytes_at_any_alignment() {
-        let from: Vec<u8> = (0..Copier::SHORTEST + 64).map(|n| (n % 251) as u8 + 1).collect();
-        for (offset, length) in (0..=64).zip((Copier::SHORTEST..=from.len()).step_by(7).cycle()) {
+        let bypassing = Copier { lead: 1.into(), ..Copier::default() };
+        let from: Vec<u8> = (0..Copier::SHORTEST + 128).map(|n| (n % 251) as u8 + 1).collect();
+        for (offset, length) in
+            (0..=64).zip((Copier::SHORTEST + 64..=from.len()).step_by(7).cycle())
+        {
             let mut to = vec![0; from.len() + 128];
             // SAFETY: `to` has room for all of `from` at any of the offsets.
-            unsafe { copy_past_the_cache(&from[..length], to[offset..].as_mut_ptr()) };
+            unsafe { bypassing.copy(&from[..length], to[offset..].as_mut_ptr()) };
             let after = vec![0; to.len() - offset - length];
             assert_eq!(to, [&vec![0; offset], &from[..length], &after].concat());
         }

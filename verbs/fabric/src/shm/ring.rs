@@ -18,19 +18,25 @@ use super::word::Word;
 use crate::Attempt;
 
 const CELL_WORDS: usize = 8;
+const CELL_BYTES: usize = 8 * CELL_WORDS;
 const CELLS: usize = 1024;
 pub(super) const MAX_FRAME: usize = (8 << 10) + 56;
 pub(super) const WORDS: usize = BLOCK_WORDS + (CELLS + cells_for(MAX_FRAME)) * CELL_WORDS;
 
 #[inline(always)]
 pub(super) const fn cells_for(length: usize) -> usize {
-    (length + 7) / (8 * CELL_WORDS) + 1
+    (length + 7) / CELL_BYTES + 1
 }
 
 /// The high half of the header of the frame at `position`. Never zero, nor that of the last lap.
 #[inline]
 pub(super) fn stamp(position: u64) -> u64 {
     position << 32 | 1 << 63
+}
+
+#[inline]
+fn is_stamped(word: u64, position: u64) -> bool {
+    (word ^ stamp(position)) >> 32 == 0
 }
 
 /// The memory of a ring.
@@ -104,8 +110,8 @@ impl Cells for Mapped {
         unsafe {
             let to = self.at(position).1.add(offset);
             match part.len() {
-                Copier::SHORTEST.. => self.1.copy(part, to),
-                _ => copy_short(part, to),
+                ..=CELL_BYTES => copy_short(part, to),
+                _ => self.1.copy(part, to),
             }
         }
     }
@@ -124,20 +130,15 @@ pub(super) struct Producer<C = Mapped> {
     position: u64,
     /// The first position that the consumer had not released when we last looked.
     limit: u64,
-    /// Cells that did not start with a header last lap, and could hold bytes that pass for one.
-    suspect: Box<[bool; CELLS]>,
-    /// No cell is suspect at a later position.
+    /// Up to here, a cell may start with an earlier lap's payload, which could pass for a header.
     last_suspect: u64,
-    /// Cells before this are free, and none is suspect.
-    easy_until: u64,
 }
 
 impl<C: Cells> Producer<C> {
     pub(super) fn new(cells: C) -> Self {
         // What the consumer holds back never keeps the producer from sending.
         const { assert!(C::RELEASE_EVERY + cells_for(C::MAX_FRAME) as u64 <= C::COUNT) };
-        let suspect = Box::new([false; CELLS]);
-        Self { cells, position: 0, limit: C::COUNT, suspect, last_suspect: 0, easy_until: 0 }
+        Self { cells, position: 0, limit: C::COUNT, last_suspect: 0 }
     }
 
     /// Pushes `parts`, which are `length <= MAX_FRAME` bytes in all.
@@ -145,17 +146,30 @@ impl<C: Cells> Producer<C> {
     pub(super) fn try_push(&mut self, parts: &[&[u8]], length: usize) -> Attempt {
         assert!(length <= C::MAX_FRAME);
         let (position, next) = (self.position, self.position + cells_for(length) as u64);
-        if (next >= self.easy_until || cells_for(length) > 1) && !self.prepare(next) {
-            return Attempt::Busy;
+        // The cell at `next` must be ours too, in case it needs clearing.
+        if next >= self.limit {
+            // Acquire pairs with the release in `Consumer::advance`: it has read those cells.
+            self.limit = self.cells.released().load(Ordering::Acquire).wrapping_add(C::COUNT);
+            if next >= self.limit {
+                return Attempt::Busy;
+            }
         }
 
-        let mut filled = 0;
-        for part in parts {
-            assert!(part.len() <= length - filled);
+        // Backwards, so that the line which the consumer polls is taken from it only once.
+        let mut offset = length;
+        for part in parts.iter().rev() {
+            offset = offset.checked_sub(part.len()).expect("the parts are `length` bytes in all");
             // SAFETY: the frame's cells hold `length` bytes, and the consumer stays out of them
             // until the header is stored.
-            unsafe { self.cells.write(position, filled, part) };
-            filled += part.len();
+            unsafe { self.cells.write(position, offset, part) };
+        }
+        // A look leaves the line with the consumer, and its miss overlaps those of the stores.
+        let after = self.cells.header(next);
+        if next <= self.last_suspect && is_stamped(after.load(Ordering::Relaxed), next) {
+            after.store(0, Ordering::Relaxed);
+        }
+        if cells_for(length) > 1 {
+            self.last_suspect = next - 1 + C::COUNT;
         }
         // Release pairs with the acquire in `Consumer::advance`: a visible header means a complete
         // payload, and no false header after it.
@@ -163,35 +177,13 @@ impl<C: Cells> Producer<C> {
         self.position = next;
         Attempt::Taken
     }
-
-    /// Makes the cells before `next` ready for a frame. False if they are not free.
-    #[inline(never)]
-    fn prepare(&mut self, next: u64) -> bool {
-        // The cell at `next` must be ours too, in case it needs clearing.
-        if next >= self.limit {
-            // Acquire pairs with the release in `Consumer::advance`: it has read those cells.
-            self.limit = self.cells.released().load(Ordering::Acquire).wrapping_add(C::COUNT);
-            if next >= self.limit {
-                return false;
-            }
-        }
-        for inner in self.position + 1..next {
-            self.suspect[(inner % C::COUNT) as usize] = true;
-            self.last_suspect = inner + C::COUNT;
-        }
-        if std::mem::take(&mut self.suspect[(next % C::COUNT) as usize]) {
-            self.cells.header(next).store(0, Ordering::Relaxed);
-        }
-        self.easy_until = if next >= self.last_suspect { self.limit } else { 0 };
-        true
-    }
 }
 
 impl Producer {
     /// Starts to take a cell from the consumer's cache, so many after the next to be filled.
     #[inline(always)]
-    pub(super) fn claim(&self, ahead: u64) {
-        cache::claim(self.cells.header(self.position + ahead));
+    pub(super) fn claim(&self, ahead: usize) {
+        cache::claim(self.cells.header(self.position + ahead as u64));
     }
 }
 
@@ -246,7 +238,7 @@ impl<C: Cells> Consumer<C> {
 
     /// Whether `advance` would find something.
     pub(super) fn has_frame(&self) -> bool {
-        (self.cells.header(self.next).load(Ordering::Relaxed) ^ stamp(self.next)) >> 32 == 0
+        is_stamped(self.cells.header(self.next).load(Ordering::Relaxed), self.next)
     }
 
     #[inline]

@@ -6,7 +6,9 @@ use super::ring::{self, Producer};
 use crate::Attempt;
 
 /// How many cells ahead of a stream of short frames to claim: a round trip's worth.
-const AHEAD: u64 = 6;
+const AHEAD: usize = 6;
+/// The most cells to claim for an answer: about as many as can be on their way at once.
+const LONGEST_CLAIM: usize = 40;
 
 /// Frames to one peer through shared memory.
 #[derive(Debug)]
@@ -21,7 +23,8 @@ pub struct Sender {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Habit {
     Listening,
-    Answering,
+    /// One frame, of so many cells.
+    Answering(usize),
     Streaming,
 }
 
@@ -38,28 +41,33 @@ impl Sender {
             // In this order, so that a peer which is falling asleep sees one or gets the other.
             self.cord.pull();
             self.doorbell.ring();
-            match self.habit {
-                Habit::Listening => self.habit = Habit::Answering,
-                _ if ring::cells_for(length) > 1 => {}
-                Habit::Streaming => self.producer.claim(AHEAD),
-                Habit::Answering => self.start_streaming(),
+            match (self.habit, ring::cells_for(length)) {
+                (Habit::Listening, cells) => self.habit = Habit::Answering(cells),
+                (Habit::Streaming, 1) => self.producer.claim(AHEAD),
+                (Habit::Answering(_), 1) => {
+                    self.habit = Habit::Streaming;
+                    self.claim_following(AHEAD);
+                }
+                _ => {}
             }
         }
         attempt
     }
 
-    #[inline(never)]
-    fn start_streaming(&mut self) {
-        self.habit = Habit::Streaming;
-        (1..=AHEAD).for_each(|ahead| self.producer.claim(ahead));
-    }
-
-    /// A frame has come. If we answered the last, we will soon answer this one.
+    /// A frame has come. If we answered the last, we will soon answer this one, at the same length.
     #[inline(always)]
     pub(super) fn hear(&mut self) {
         if self.habit != Habit::Listening {
             self.producer.claim(0);
+            if let Habit::Answering(cells @ 2..=LONGEST_CLAIM) = self.habit {
+                self.claim_following(cells);
+            }
             self.habit = Habit::Listening;
         }
+    }
+
+    #[inline(never)]
+    fn claim_following(&self, cells: usize) {
+        (1..cells + 1).for_each(|ahead| self.producer.claim(ahead));
     }
 }
