@@ -38,7 +38,7 @@ fn steps() -> [Step; 11] {
             ignored::run_on_device,
         ),
         step(
-            "tests that boot guests",
+            "tests on guests and MPI",
             [guests, &[Purpose::Tests]].concat(),
             ignored::run_with_guests,
         ),

@@ -56,6 +56,7 @@ fn small_messages_and_puts_on_shared_memory_allocate_nothing() {
     // Both members move to this thread, so that no wait gets as far as sleeping.
     let members = run_job(2, Driver::Shm, |node| open(&node, || ()));
     let Ok([mut first, mut second]) = <[Member; 2]>::try_from(members) else { unreachable!() };
+    let mut spares = vec![vec![0_u64]; 3];
     let mut round = |n: u64| {
         first.world.endpoint().send(NodeId(1), PING, &[n]).unwrap();
         assert!(second.world.endpoint().progress().unwrap());
@@ -65,6 +66,19 @@ fn small_messages_and_puts_on_shared_memory_allocate_nothing() {
         first.world.send(1, Tag(0), &[n]).unwrap();
         second.world.recv(0, Tag(0), &mut received).unwrap();
         assert_eq!(received, [n]);
+
+        // One message comes before its receive, and two after theirs.
+        let [early, late, outgoing] = [(); 3].map(|()| spares.pop().unwrap());
+        let outgoing = first.world.start_send(1, Tag(1), outgoing).unwrap().wait().unwrap().0;
+        assert!(second.world.endpoint().progress().unwrap());
+        let requests = [early, late].map(|it| second.world.start_recv(0, Tag(1), it).unwrap());
+        let scoped = second.world.scope(|scope| {
+            scope.recv(0, Tag(1), &mut received)?;
+            [n, n + 1].into_iter().try_for_each(|n| first.world.send(1, Tag(1), &[n]))
+        });
+        spares.extend(requests.map(|request| request.wait().unwrap().0));
+        assert!(scoped.is_ok() && spares[1] == [n] && received == [n + 1]);
+        spares.push(outgoing);
 
         first.table.set(first.value, [n; 4]);
         first.table.advance(first.step, n);

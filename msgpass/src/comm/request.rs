@@ -7,7 +7,7 @@ use super::{Comm, Rank, Source, Status, Tag, TagFilter};
 use crate::buffer::{Aliased, Keep, Loan, bytes_of, space_in};
 use crate::engine::{Engine, Subject};
 use crate::matching::Topic;
-use crate::protocol::{Mode, OperationId, Site, Space, Task, Tenure};
+use crate::protocol::{Envelope, Mode, OperationId, Site, Space, Task, Tenure};
 use crate::{Buffer, BufferMut, Error, OwnedBuffer, Result};
 
 /// A send or receive in progress, which holds its buffer until it is complete.
@@ -181,16 +181,17 @@ impl<'a, B> Holding<'a, B> {
     ) -> Result<Request<'a, B>> {
         let (comm, buffer) = (self.comm, view(self.buffer.get_mut()));
         let kind = Kind::Send(comm.roster.sent(tag, buffer.elements()));
-        let (to, envelope) = comm.roster.address(to, Topic::Tag(tag))?;
+        let (to, context) = comm.roster.member(to)?;
+        let envelope = || Envelope::Matched(context, Topic::Tag(tag));
         let engine = &mut *comm.endpoint.engine()?;
         match mode {
-            Mode::Standard if engine.send_at_once(to, envelope, bytes_of(buffer))? => {
+            Mode::Standard if engine.send_at_once(to, envelope(), bytes_of(buffer))? => {
                 return Ok(self.into_request(kind, None));
             }
             _ => engine.check_here(to)?,
         }
         // SAFETY: as the caller promises.
-        let id = engine.protocol.send(to, envelope, unsafe { Loan::new(buffer) }, mode, site);
+        let id = engine.protocol.send(to, envelope(), unsafe { Loan::new(buffer) }, mode, site);
         on_start(engine, id);
         self.into_request(kind, Some(id)).flushed(engine)
     }

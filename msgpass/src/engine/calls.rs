@@ -93,11 +93,11 @@ impl Engine {
                 }
             }
             while let Some((&id, later)) = rest.split_first() {
-                if !engine.is_over(id, moved) {
-                    return check(engine).err().map(Err);
-                }
-                if let Err(error) = engine.outcome(id) {
-                    return Some(Err(error));
+                if !engine.protocol.operation(id).is_none_or(Operation::has_succeeded) {
+                    return match engine.is_over(id, moved) {
+                        true => Some(engine.outcome(id).map(drop)),
+                        false => check(engine).err().map(Err),
+                    };
                 }
                 rest = later;
             }

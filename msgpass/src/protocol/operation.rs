@@ -192,6 +192,11 @@ impl Operation {
         Self { task, site, outcome: None, audience: Audience::Caller, keep: None }
     }
 
+    #[inline(always)]
+    pub(crate) fn has_succeeded(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::Sent | Outcome::Received(_)))
+    }
+
     /// The pattern of a receive that has not matched a message.
     #[inline(always)]
     pub(crate) fn unmatched(&self) -> Option<Pattern> {

@@ -45,7 +45,7 @@ impl Protocol {
             *site,
         ))?;
         self.posted.advance_line();
-        self.operations.remove_bare(id);
+        self.operations.remove(id);
         Some(recalled)
     }
 

@@ -19,13 +19,13 @@ impl Protocol {
         self.operations.remove(id)
     }
 
-    /// As [`collect`](Self::collect), if it is a receive that has its message and owns nothing.
+    /// As [`collect`](Self::collect), if it is a receive that has its message.
     #[inline(always)]
     pub(crate) fn collect_if_received(&mut self, id: OperationId) -> Option<Receipt> {
         let Some(Outcome::Received(receipt)) = self.operations.get(id)?.outcome else {
             return None;
         };
-        self.operations.remove_bare(id);
+        self.operations.remove(id);
         Some(receipt)
     }
 

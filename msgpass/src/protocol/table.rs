@@ -7,7 +7,7 @@ use std::ops::{Index, IndexMut};
 
 use slotmap::{Key, KeyData};
 
-use super::operation::{Operation, OperationId};
+use super::operation::{Operation, OperationId, Task};
 use crate::buffer::Keep;
 
 #[derive(Debug, Default)]
@@ -69,23 +69,17 @@ impl Table {
     pub(super) fn remove(&mut self, id: OperationId) -> Option<Keep> {
         let (index, version) = parts(id);
         let slot = self.slots.get_mut(index).filter(|slot| slot.version == version)?;
-        let keep = slot.operation.as_mut()?.keep.take();
-        (slot.version, slot.operation) = (version.wrapping_add(2), None);
+        let operation = slot.operation.as_mut()?;
+        let keep = operation.keep.take();
+        if matches!(operation.task, Task::Receive(_)) {
+            // It owns nothing else, which the compiler would take a call to find out.
+            std::mem::forget(slot.operation.take());
+        } else {
+            slot.operation = None;
+        }
+        slot.version = version.wrapping_add(2);
         self.free.push(index as u32);
         keep
-    }
-
-    /// Removes one that is there and owns nothing, which spares a look at what to drop.
-    #[inline(always)]
-    pub(super) fn remove_bare(&mut self, id: OperationId) {
-        let (index, version) = parts(id);
-        let slot = &mut self.slots[index];
-        debug_assert!(
-            slot.version == version && slot.operation.as_ref().is_some_and(|it| it.keep.is_none())
-        );
-        slot.version = version.wrapping_add(2);
-        std::mem::forget(slot.operation.take());
-        self.free.push(index as u32);
     }
 
     #[inline(always)]

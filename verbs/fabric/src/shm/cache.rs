@@ -21,6 +21,18 @@ pub(crate) fn claim<T>(line: &T) {
     }
 }
 
+/// Starts to bring a line into our cache, to read.
+#[inline(always)]
+pub(super) fn fetch<T>(line: &T) {
+    // SAFETY: as in `claim`.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetcht0 [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+    }
+}
+
 /// Copies, and spares a header or a small payload the call to `memcpy`.
 ///
 /// # Safety

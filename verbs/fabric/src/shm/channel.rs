@@ -18,11 +18,17 @@ use crate::link::Opening;
 use crate::wait::Poller;
 use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
 
+/// A frame of up to so many cells comes sooner if we poll them all, and not only the first. With
+/// more, we would keep taking them from the producer while it fills them.
+const WATCHED_CELLS: usize = 5;
+
 /// Frames to and from one peer through shared memory.
 #[derive(Debug)]
 pub struct Channel {
     sender: Sender,
     consumer: Consumer,
+    /// Of the last frame. The next is likely to be as long.
+    cells: usize,
     /// Boxed, so that a poll of many channels strides over little else than their rings.
     memory: Box<PeerMemory>,
 }
@@ -91,6 +97,9 @@ impl crate::channel::Channel for Channel {
         let has_frame = self.next_frame().map_err(|Corrupt| corrupt())?;
         if has_frame {
             self.sender.hear();
+            self.cells = ring::cells_for(self.consumer.frame().len());
+        } else if let 2..=WATCHED_CELLS = self.cells {
+            (1..self.cells).for_each(|ahead| self.consumer.fetch(ahead));
         }
         Ok(has_frame)
     }
@@ -186,6 +195,7 @@ impl Opening<Channel> for ChannelOpening {
         let marks = (cookie, self.theirs);
         Ok(Some(Channel {
             sender: Sender::new(Producer::new(Mapped::new(outgoing)), doorbell, cord),
+            cells: 1,
             consumer: Consumer::new(Mapped::new(incoming)),
             memory: Box::new(PeerMemory::new(self.peer, process, marks, socket, (told, heard))),
         }))

@@ -249,6 +249,14 @@ impl<C: Cells> Consumer<C> {
     }
 }
 
+impl Consumer {
+    /// Starts to fetch a cell, so many after the next to be read.
+    #[inline(always)]
+    pub(super) fn fetch(&self, ahead: usize) {
+        cache::fetch(self.cells.header(self.next + ahead as u64));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::VecDeque;
