@@ -4,7 +4,7 @@
 //! they return, so nothing that a caller does with a completion can meet the lock: not posting,
 //! nor dropping a queue pair, nor forgetting the completion.
 
-use super::reader::{Cursor, Entry};
+use super::reader::{Cursor, Entry, Slot};
 use crate::{Device, Result, sys};
 
 /// The most entries that are copied at a time.
@@ -48,7 +48,7 @@ impl Batch {
 ///
 /// `refill` must count only entries that it has just taken from the device.
 #[allow(unreachable_pub)]
-pub unsafe trait Copying {
+pub unsafe trait Copying: 'static {
     fn batch(&self) -> &Batch;
 
     fn batch_mut(&mut self) -> &mut Batch;
@@ -59,6 +59,8 @@ pub unsafe trait Copying {
 
 // SAFETY: each entry that `refill` counts is yielded once, before it is called again.
 unsafe impl<R: Copying> Cursor for R {
+    type Slot<'a> = &'a R;
+
     #[inline(always)]
     fn advance(&mut self) -> Result<Option<Entry>> {
         let batch = self.batch_mut();
@@ -67,8 +69,33 @@ unsafe impl<R: Copying> Cursor for R {
             (batch.position, batch.len) = (0, 0);
             self.batch_mut().len = self.refill()?;
         }
-        let (len, entry) = (self.batch().len, self.batch().current());
-        Ok((len > 0).then_some(Entry { id: entry.wr_id, status: entry.status }))
+        Ok((self.batch().len > 0).then_some(self.slot().entry()))
+    }
+
+    #[inline]
+    fn slot(&self) -> &R {
+        self
+    }
+
+    #[inline(always)]
+    fn take_at_hand<E>(
+        &mut self,
+        mut take: impl FnMut(Self::Slot<'_>) -> Option<Result<(), E>>,
+    ) -> Result<Option<Entry>, E> {
+        for position in self.batch().position..self.batch().len {
+            self.batch_mut().position = position;
+            let Some(taken) = take(self) else { return Ok(Some(self.slot().entry())) };
+            taken?;
+        }
+        Ok(None)
+    }
+}
+
+impl<R: Copying> Slot for &R {
+    #[inline]
+    fn entry(&self) -> Entry {
+        let entry = self.batch().current();
+        Entry { id: entry.wr_id, status: entry.status }
     }
 
     #[inline]

@@ -2,16 +2,22 @@
 //!
 //! The queue pair appends and the completion queue removes, each perhaps on its own thread, with
 //! plain loads and stores. A request is known by its sequence number, which wraps.
+//!
+//! It is stored in two parts, a small label `L` and its cargo `C`, so that a loop which needs only
+//! labels reads few cache lines.
 
 use std::cell::UnsafeCell;
-use std::ptr::NonNull;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-struct Ledger<T> {
-    /// A power of two of them. Those from `removed` up to `appended` are the consumer's to touch,
-    /// and the rest the producer's.
-    slots: Box<[UnsafeCell<Option<T>>]>,
+use super::rarely;
+
+/// A slot is an index into both arrays, whose length is a power of two. The slots from `removed` up
+/// to `appended` are filled and are the consumer's to touch, and the rest are the producer's.
+struct Ledger<L, C> {
+    labels: Box<[UnsafeCell<MaybeUninit<L>>]>,
+    cargo: Box<[UnsafeCell<Option<C>>]>,
     appended: Counter,
     removed: Counter,
 }
@@ -21,38 +27,60 @@ struct Ledger<T> {
 struct Counter(AtomicU32);
 
 // SAFETY: each slot has one owner at a time, and the counters hand it over.
-unsafe impl<T: Send> Sync for Ledger<T> {}
+unsafe impl<L: Send, C: Send> Sync for Ledger<L, C> {}
 
-#[inline(always)]
-fn slot<T>(slots: &[UnsafeCell<Option<T>>], sequence: u32) -> *mut Option<T> {
-    // SAFETY: a ledger has a power of two of slots, so at least one, and the mask keeps within them.
-    unsafe { slots.get_unchecked(sequence as usize & (slots.len() - 1)) }.get()
+impl<L: Copy, C> Ledger<L, C> {
+    #[inline(always)]
+    fn index(&self, sequence: u32) -> usize {
+        sequence as usize & (self.labels.len() - 1)
+    }
+
+    #[inline(always)]
+    fn slot(&self, sequence: u32) -> (*mut L, *mut Option<C>) {
+        let index = self.index(sequence);
+        // SAFETY: a power of two is at least one, and the mask keeps within it.
+        let (label, cargo) =
+            unsafe { (self.labels.as_ptr().add(index), self.cargo.as_ptr().add(index)) };
+        (UnsafeCell::raw_get(label).cast(), UnsafeCell::raw_get(cargo))
+    }
+
+    /// # Safety
+    ///
+    /// The slot must be filled, and nobody else may touch it.
+    #[inline(always)]
+    unsafe fn take(&self, sequence: u32) -> Option<(L, C)> {
+        let (label, cargo) = self.slot(sequence);
+        // SAFETY: the caller's promises are what this needs.
+        unsafe { Some((*label, (*cargo).take()?)) }
+    }
 }
 
 /// Makes a ledger for `depth` requests. Those left in it are dropped after both ends are.
-pub(super) fn new<T>(depth: u32) -> (Producer<T>, Consumer<T>) {
+pub(super) fn new<L, C>(depth: u32) -> (Producer<L, C>, Consumer<L, C>) {
     starting_at(0, depth)
 }
 
-fn starting_at<T>(first: u32, depth: u32) -> (Producer<T>, Consumer<T>) {
+fn starting_at<L, C>(first: u32, depth: u32) -> (Producer<L, C>, Consumer<L, C>) {
+    let slots = || 0..depth.next_power_of_two();
     let ledger = Arc::new(Ledger {
-        slots: (0..depth.next_power_of_two()).map(|_| UnsafeCell::new(None)).collect(),
+        labels: slots().map(|_| UnsafeCell::new(MaybeUninit::uninit())).collect(),
+        cargo: slots().map(|_| UnsafeCell::new(None)).collect(),
         appended: Counter(AtomicU32::new(first)),
         removed: Counter(AtomicU32::new(first)),
     });
-    (Producer { ledger: Arc::clone(&ledger), next: first, depth }, Consumer { ledger, next: first })
+    (Producer { ledger: Arc::clone(&ledger), next: first, depth }, Consumer { ledger })
 }
 
-pub(super) struct Producer<T> {
-    ledger: Arc<Ledger<T>>,
+pub(super) struct Producer<L, C = ()> {
+    ledger: Arc<Ledger<L, C>>,
     next: u32,
     depth: u32,
 }
 
-impl<T> Producer<T> {
+impl<L: Copy, C> Producer<L, C> {
     #[inline]
     pub(super) fn len(&self) -> u32 {
-        // Acquire pairs with the release in `remove`: the slots that it counts as free are empty.
+        // Acquire pairs with the consumer's releases: the slots that it counts as free are empty.
         self.next.wrapping_sub(self.ledger.removed.0.load(Ordering::Acquire))
     }
 
@@ -66,15 +94,19 @@ impl<T> Producer<T> {
         self.next.wrapping_sub(sequence) <= self.len()
     }
 
-    /// Returns the request's sequence number, or the request if the ledger is full.
+    /// Returns the request's sequence number, or its cargo if the ledger is full.
     #[inline]
-    pub(super) fn append(&mut self, request: T) -> Result<u32, T> {
+    pub(super) fn append(&mut self, label: L, cargo: C) -> Result<u32, C> {
         if self.room() == 0 {
-            return Err(request);
+            return Err(cargo);
         }
         let sequence = self.next;
+        let (label_slot, cargo_slot) = self.ledger.slot(sequence);
         // SAFETY: there is room, so the slot is the producer's, and holds nothing to drop.
-        unsafe { slot(&self.ledger.slots, sequence).write(Some(request)) };
+        unsafe {
+            label_slot.write(label);
+            cargo_slot.write(Some(cargo));
+        }
         self.next = sequence.wrapping_add(1);
         // Release pairs with the acquire in `Consumer::len`: a counted request is whole.
         self.ledger.appended.0.store(self.next, Ordering::Release);
@@ -86,105 +118,102 @@ impl<T> Producer<T> {
     /// # Safety
     ///
     /// The consumer must not have tried to remove that request, nor try during this call.
-    pub(super) unsafe fn retract(&mut self) -> Option<T> {
+    pub(super) unsafe fn retract(&mut self) -> Option<(L, C)> {
         self.next = self.next.wrapping_sub(1);
         self.ledger.appended.0.store(self.next, Ordering::Release);
-        // SAFETY: the caller keeps the consumer out of the slot.
-        unsafe { (*slot(&self.ledger.slots, self.next)).take() }
+        // SAFETY: that `append` filled the slot, and the caller keeps the consumer out of it.
+        unsafe { self.ledger.take(self.next) }
     }
 }
 
-pub(super) struct Consumer<T> {
-    ledger: Arc<Ledger<T>>,
-    next: u32,
+pub(super) struct Consumer<L, C = ()> {
+    ledger: Arc<Ledger<L, C>>,
 }
 
-impl<T> Consumer<T> {
+impl<L: Copy, C> Consumer<L, C> {
+    /// The sequence number of the oldest request.
+    #[inline]
+    fn next(&self) -> u32 {
+        // Relaxed: only this end writes it.
+        self.ledger.removed.0.load(Ordering::Relaxed)
+    }
+
     #[inline]
     pub(super) fn len(&self) -> u32 {
         // Acquire pairs with the release in `append`.
-        self.ledger.appended.0.load(Ordering::Acquire).wrapping_sub(self.next)
+        self.ledger.appended.0.load(Ordering::Acquire).wrapping_sub(self.next())
     }
 
     /// How many requests are older than `sequence`, if it is in the ledger.
     #[inline]
     pub(super) fn position(&self, sequence: u32) -> Option<u32> {
-        Some(sequence.wrapping_sub(self.next)).filter(|&position| position < self.len())
-    }
-
-    /// Starts to release the requests that are here now.
-    #[inline(always)]
-    pub(super) fn run(&mut self) -> Run<'_, T> {
-        let (next, end) = (self.next, self.next.wrapping_add(self.len()));
-        let Ledger { slots, removed, .. } = &*self.ledger;
-        Run { slots, removed: &removed.0, next, end, consumer_next: &mut self.next }
+        Some(sequence.wrapping_sub(self.next())).filter(|&position| position < self.len())
     }
 
     /// Takes the oldest request.
     #[inline]
-    pub(super) fn remove(&mut self) -> Option<T> {
-        self.position(self.next)?;
-        // SAFETY: the slot is counted as appended, so it is the consumer's.
-        let request = unsafe { (*slot(&self.ledger.slots, self.next)).take() };
-        self.next = self.next.wrapping_add(1);
+    pub(super) fn remove(&mut self) -> Option<(L, C)> {
+        let next = self.next();
+        self.position(next)?;
+        // SAFETY: the slot is counted as appended, so it is filled, and is the consumer's.
+        let request = unsafe { self.ledger.take(next) };
         // Release pairs with the acquire in `Producer::len`.
-        self.ledger.removed.0.store(self.next, Ordering::Release);
+        self.ledger.removed.0.store(next.wrapping_add(1), Ordering::Release);
         request
     }
-}
 
-/// The consumer's state, copied to where a loop can keep it in registers.
-pub(super) struct Run<'a, T> {
-    slots: &'a [UnsafeCell<Option<T>>],
-    removed: &'a AtomicU32,
-    next: u32,
-    end: u32,
-    consumer_next: &'a mut u32,
-}
-
-impl<T> Run<'_, T> {
-    /// The oldest request, if it is `sequence`.
+    /// The oldest requests and the label of the first, if that is `id`, whose low half is a
+    /// sequence number.
     #[inline(always)]
-    pub(super) fn oldest(&mut self, sequence: u32) -> Option<Oldest<'_, T>> {
-        if sequence != self.next || sequence == self.end {
+    pub(super) fn run(&mut self, id: u64) -> Option<(Run<'_, L, C>, L)> {
+        let (next, len) = (self.next(), self.len() as usize);
+        if id as u32 != next || len == 0 {
             return None;
         }
-        // SAFETY: the slot is counted as appended, so it is the consumer's, and holds a request.
-        let request = unsafe { (*slot(self.slots, sequence)).as_mut().unwrap_unchecked() };
-        Some(Oldest { request: request.into(), removed: self.removed, next: &mut self.next })
+        let len = len.min(self.ledger.labels.len() - self.ledger.index(next));
+        let ((label, cargo), removed) = (self.ledger.slot(next), &self.ledger.removed.0);
+        // SAFETY: the slot is counted as appended, so it is filled, and is the consumer's.
+        let first = unsafe { *label };
+        Some((Run { label, cargo, next: id, end: id + len as u64, removed }, first))
     }
 }
 
-pub(super) struct Oldest<'a, T> {
-    /// Not a reference, which would have to stay valid after `release` has handed the slot back.
-    request: NonNull<T>,
+/// The oldest requests, as far as their slots lie side by side. A loop can keep it in registers.
+///
+/// Sequence numbers wrap only where the slots do, so the ids within a run simply count up.
+pub(super) struct Run<'a, L, C> {
+    label: *const L,
+    cargo: *mut Option<C>,
+    /// The id of the request that those belong to, unless it is `end`.
+    next: u64,
+    end: u64,
     removed: &'a AtomicU32,
-    next: &'a mut u32,
 }
 
-impl<T> Oldest<'_, T> {
+impl<L: Copy, C> Run<'_, L, C> {
+    /// Frees the slot of the oldest request, if that is `id` and `empty` accepts it.
+    ///
+    /// The cargo may then never be dropped, so `empty` should take all that it owns.
     #[inline(always)]
-    pub(super) fn get(&self) -> &T {
-        // SAFETY: the slot is the consumer's until `release`, and the `Run` is borrowed.
-        unsafe { self.request.as_ref() }
-    }
-
-    /// Frees the slot. The request may never be dropped, so `empty` should take all that it owns.
-    #[inline(always)]
-    pub(super) fn release<U>(mut self, empty: impl FnOnce(&mut T) -> U) -> U {
-        // SAFETY: as in `get`.
-        let emptied = empty(unsafe { self.request.as_mut() });
-        *self.next = self.next.wrapping_add(1);
+    pub(super) fn release<U>(
+        &mut self,
+        id: u64,
+        empty: impl FnOnce(L, &mut C) -> Option<U>,
+    ) -> Option<U> {
+        // No slot is read before the device names it, since its request may yet be retracted.
+        // This is one branch, where comparisons would take two.
+        if (id ^ self.next) | u64::from(self.next == self.end) != 0 {
+            rarely();
+            return None;
+        }
+        // SAFETY: the run's slots are filled, and those not yet released are the consumer's.
+        let (label, cargo) = unsafe { (*self.label, (*self.cargo).as_mut().unwrap_unchecked()) };
+        let emptied = empty(label, cargo)?;
+        (self.label, self.cargo) = (self.label.wrapping_add(1), self.cargo.wrapping_add(1));
+        self.next += 1;
         // Release pairs with the acquire in `Producer::len`.
-        self.removed.store(*self.next, Ordering::Release);
-        emptied
-    }
-}
-
-impl<T> Drop for Run<'_, T> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        *self.consumer_next = self.next;
+        self.removed.store(self.next as u32, Ordering::Release);
+        Some(emptied)
     }
 }
 
@@ -197,29 +226,49 @@ mod tests {
     #[test]
     fn a_ledger_holds_exactly_its_depth_also_where_sequence_numbers_wrap() {
         let (mut producer, mut consumer) = starting_at(u32::MAX - 1, 3);
-        let sequences = ['a', 'b', 'c', 'd'].map(|request| producer.append(request));
+        let sequences = ['a', 'b', 'c', 'd'].map(|request| producer.append(0, request));
         assert_eq!(sequences, [Ok(u32::MAX - 1), Ok(u32::MAX), Ok(0), Err('d')]);
         assert_eq!([consumer.position(0), consumer.position(1)], [Some(2), None]);
-        assert_eq!(consumer.remove(), Some('a'));
+        assert_eq!(consumer.remove(), Some((0, 'a')));
         assert_eq!((consumer.position(u32::MAX - 1), producer.room()), (None, 1));
         assert_eq!([u32::MAX - 1, u32::MAX].map(|old| producer.may_hold(old)), [false, true]);
     }
 
     #[test]
+    fn a_run_starts_at_the_oldest_request_and_frees_each_slot_at_once() {
+        const ROUTE: u64 = 7 << 32;
+        let (mut producer, mut consumer) = starting_at(u32::MAX - 1, 4);
+        assert!(consumer.run(ROUTE | u64::from(u32::MAX - 1)).is_none());
+        let ids = [('a', 'A'), ('b', 'B'), ('c', 'C')]
+            .map(|(label, cargo)| ROUTE | u64::from(producer.append(label, cargo).unwrap()));
+        assert!(consumer.run(ids[1]).is_none());
+
+        let (mut run, _) = consumer.run(ids[0]).unwrap();
+        let both = |label, cargo: &mut char| Some([label, *cargo]);
+        assert_eq!(run.release(ids[1], both), None);
+        assert_eq!((run.release(ids[0], |_, _| None::<()>), producer.room()), (None, 1));
+        assert_eq!((run.release(ids[0], both), producer.room()), (Some(['a', 'A']), 2));
+        assert_eq!((run.release(ids[1], both), producer.room()), (Some(['b', 'B']), 3));
+        // The third is beyond the wrap, and so in a run of its own.
+        assert_eq!([ids[2], ids[1] + 1].map(|id| run.release(id, both)), [None; 2]);
+        assert_eq!(consumer.run(ids[2]).unwrap().1, 'c');
+    }
+
+    #[test]
     fn a_retracted_request_leaves_no_trace() {
         let (mut producer, mut consumer) = new(1);
-        assert_eq!(producer.append('a'), Ok(0));
+        assert_eq!(producer.append(1, 'a'), Ok(0));
         // SAFETY: the consumer is on this thread, and has done nothing.
-        assert_eq!(unsafe { producer.retract() }, Some('a'));
+        assert_eq!(unsafe { producer.retract() }, Some((1, 'a')));
         assert_eq!(consumer.remove(), None);
-        assert_eq!(producer.append('b'), Ok(0));
+        assert_eq!(producer.append(2, 'b'), Ok(0));
     }
 
     #[test]
     fn requests_are_dropped_only_after_both_ends() {
         let request = Arc::new(());
         let (mut producer, consumer) = new(1);
-        producer.append(Arc::clone(&request)).unwrap();
+        producer.append((), Arc::clone(&request)).unwrap();
         drop(consumer);
         assert_eq!(Arc::strong_count(&request), 2);
         drop(producer);
@@ -232,7 +281,7 @@ mod tests {
         let (mut producer, mut consumer) = new(5);
         let appender = thread::spawn(move || {
             for request in 0..COUNT {
-                while producer.append(Box::new(request)).is_err() {
+                while producer.append(request, Box::new(request)).is_err() {
                     thread::yield_now();
                 }
             }
@@ -241,7 +290,8 @@ mod tests {
         while expected < COUNT {
             match consumer.remove() {
                 Some(request) => {
-                    assert_eq!(*request, std::mem::replace(&mut expected, *request + 1));
+                    assert_eq!(request, (expected, Box::new(expected)));
+                    expected += 1;
                 }
                 None => thread::yield_now(),
             }

@@ -23,5 +23,9 @@ pub use failure::Failure;
 pub(crate) use handle::QueueHandle;
 pub use queue::CompletionQueue;
 pub use reader::{Reader, Waitable};
-pub(crate) use router::{Posted, Router, WorkQueue};
+pub(crate) use router::{Owed, Posted, Router, WorkQueue};
 pub use view::{Completion, Operation, Token};
+
+/// Marks a way out of a loop as rare, so that the compiler keeps its registers for the loop.
+#[cold]
+fn rarely() {}

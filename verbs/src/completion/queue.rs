@@ -65,7 +65,8 @@ impl<R: Reader> CompletionQueue<R> {
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion<'_, R>>> {
         let finished = self.router.next(&mut self.reader)?;
-        Ok(finished.map(|finished| Completion::new(finished, &self.reader, self.router.sender())))
+        Ok(finished
+            .map(|finished| Completion::new(finished, self.reader.slot(), self.router.sender())))
     }
 
     /// Gives `each` every completion, until the queue is empty or `each` fails.
@@ -92,7 +93,7 @@ impl<R: Reader> CompletionQueue<R> {
             self.router.drain_in_turn(
                 &mut self.reader,
                 #[inline(always)]
-                |finished, reader| each(Completion::new(finished, reader, &None)),
+                |finished, slot| each(Completion::new(finished, slot, &None)),
             )?;
             let Some(completion) = self.poll()? else { return Ok(()) };
             each(completion)?;
@@ -128,7 +129,7 @@ impl<R: Waitable> CompletionQueue<R> {
         let mut is_armed = false;
         loop {
             if let Some(finished) = self.router.next(&mut self.reader)? {
-                return Ok(Completion::new(finished, &self.reader, self.router.sender()));
+                return Ok(Completion::new(finished, self.reader.slot(), self.router.sender()));
             }
             let now = Instant::now();
             match now - *start.get_or_insert(now) {

@@ -31,43 +31,65 @@ pub trait Create: Sized {
 ///
 /// # Safety
 ///
-/// `advance` must yield only entries that the device wrote, and each once: buffers are handed back
-/// on its word.
+/// It must move only to entries that the device wrote, and to each once: buffers are handed back on
+/// its word.
 #[allow(unreachable_pub)]
-pub unsafe trait Cursor {
+pub unsafe trait Cursor: 'static {
+    /// An entry where it lies: in the device's ring, or in the reader's copy.
+    type Slot<'a>: Slot;
+
     /// Moves to the next entry, if there is one.
     fn advance(&mut self) -> Result<Option<Entry>>;
 
-    /// The bytes that the current entry, a successful receive, accounts for.
+    /// That of the current entry.
+    fn slot(&self) -> Self::Slot<'_>;
+
+    /// Offers `take` the current entry, which `advance` must have found, and those after it that
+    /// can be had without asking the device.
+    ///
+    /// It stays on the last that it offered, and returns that if `take` declined it.
+    fn take_at_hand<E>(
+        &mut self,
+        take: impl FnMut(Self::Slot<'_>) -> Option<Result<(), E>>,
+    ) -> Result<Option<Entry>, E>;
+}
+
+/// The fields of an entry, which are read only when they are asked for.
+#[allow(unreachable_pub)]
+pub trait Slot {
+    /// Those that every entry has.
+    fn entry(&self) -> Entry;
+
+    /// The bytes that a successful receive accounts for.
     fn byte_len(&self) -> u32;
 
-    /// Whether the current entry, a successful receive, was consumed by a write.
+    /// Whether a successful receive was consumed by a write.
     fn is_from_write(&self) -> bool;
 
-    /// The immediate of the current entry, a successful receive.
+    /// The immediate of a successful receive.
     fn immediate(&self) -> Option<u32>;
 
-    /// The number of the local queue pair that the current entry, failed or not, belongs to.
+    /// The number of the local queue pair that the entry, failed or not, belongs to.
     fn queue_pair(&self) -> u32;
 
-    /// The remote key that the current entry, a successful receive, invalidated.
+    /// The remote key that a successful receive invalidated.
     fn invalidated_key(&self) -> Option<u32>;
 
-    /// The number of the queue pair that sent the current entry, a datagram that was received.
+    /// The number of the queue pair that sent a received datagram.
     fn source_queue_pair(&self) -> u32;
 
-    /// The LID that the current entry, a datagram that was received, came from.
+    /// The LID that a received datagram came from.
     fn source_lid(&self) -> u16;
 
-    /// The service level of the current entry, a datagram that was received.
+    /// The service level of a received datagram.
     fn service_level(&self) -> u8;
 
-    /// Whether the current entry, a datagram that was received, has a global route header.
+    /// Whether a received datagram has a global route header.
     fn has_grh(&self) -> bool;
 }
 
 /// The fields that every entry has, failed or not.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(unreachable_pub)]
 pub struct Entry {
     pub(super) id: u64,

@@ -5,6 +5,7 @@
 
 mod finished;
 mod headers;
+mod in_turn;
 mod slab;
 mod work_queue;
 
@@ -18,26 +19,44 @@ use headers::Headers;
 pub(crate) use work_queue::WorkQueue;
 use work_queue::{Producer, State};
 
-use super::ledger::{Oldest, Run};
-use super::reader::{Cursor, Entry};
+use super::reader::{Cursor, Entry, Slot};
 use super::{QueueHandle, ledger};
-use crate::{
-    Cargo, DatagramAddress, Error, Failure, Operation, QueuePairNumber, Result, Token, sys,
-};
+use crate::{Cargo, DatagramAddress, Error, Failure, Operation, QueuePairNumber, Result, Token};
 
-/// What we remember of a request while the device has it.
+/// What we remember of a request while the device has it, apart from its cargo.
+#[derive(Clone, Copy)]
 pub(crate) struct Posted {
     pub(crate) token: Token,
     pub(crate) operation: Operation,
     pub(crate) len: u32,
-    /// Whether the caller must hear of success: it asked to, or has cargo to get back.
-    pub(crate) is_awaited: bool,
-    pub(crate) cargo: Cargo,
+    pub(crate) owed: Owed,
+}
+
+/// What the caller must be given if a request succeeds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owed {
+    /// A completion, since it asked for one.
+    Word,
+    /// A completion with its cargo, whether it asked or not.
+    Cargo,
+    Nothing,
+}
+
+impl Owed {
+    #[inline]
+    pub(crate) fn new(is_signaled: bool, cargo: &Cargo) -> Self {
+        match cargo {
+            Cargo::Nothing if is_signaled => Self::Word,
+            Cargo::Nothing => Self::Nothing,
+            _ => Self::Cargo,
+        }
+    }
 }
 
 /// What the slow path returns. It is not a `Finished`, so that the fast path's need no address.
 struct Outcome {
     request: Posted,
+    cargo: Cargo,
     status: Result<(), Failure>,
     queue_pair: QueuePairNumber,
     is_datagram: bool,
@@ -72,34 +91,14 @@ struct Route {
 
 enum Consumer {
     Ordered {
-        ledger: ledger::Consumer<Posted>,
+        ledger: ledger::Consumer<Posted, Cargo>,
         queue_pair: QueuePairNumber,
     },
     Shared {
-        slab: slab::Consumer<Posted>,
+        slab: slab::Consumer<(Posted, Cargo)>,
         /// The slots before this one were emptied after the route was abandoned.
         swept: u32,
     },
-}
-
-impl Route {
-    /// For a connected queue pair's own queue.
-    #[inline(always)]
-    fn run(&mut self) -> Option<(Run<'_, Posted>, QueuePairNumber)> {
-        match self {
-            Self { requests: Consumer::Ordered { ledger, queue_pair }, headers: None, .. } => {
-                Some((ledger.run(), *queue_pair))
-            }
-            _ => None,
-        }
-    }
-}
-
-/// The request of `entry`, in the usual case: it is the oldest, has succeeded, and is awaited.
-#[inline(always)]
-fn in_turn<'a>(run: &'a mut Run<'_, Posted>, entry: Entry) -> Option<Oldest<'a, Posted>> {
-    (run.oldest(entry.id as u32))
-        .filter(|oldest| (entry.status == sys::IBV_WC_SUCCESS) & oldest.get().is_awaited)
 }
 
 impl Entry {
@@ -118,14 +117,16 @@ impl Consumer {
     }
 
     /// Takes any request that is left.
-    fn abandon(&mut self) -> Option<(Posted, QueuePairNumber)> {
-        Some(match self {
+    fn abandon(&mut self) -> Option<Outcome> {
+        let ((request, cargo), queue_pair) = match self {
             Self::Ordered { ledger, queue_pair } => (ledger.remove()?, *queue_pair),
             Self::Shared { slab, swept } => {
                 *swept = slab.first_filled(*swept)?;
                 (slab.take(*swept)?, QueuePairNumber(0))
             }
-        })
+        };
+        let status = Err(Failure::Abandoned);
+        Some(Outcome { request, cargo, status, queue_pair, is_datagram: false })
     }
 }
 
@@ -220,7 +221,7 @@ impl Router {
     pub(super) fn next(&mut self, cursor: &mut impl Cursor) -> Result<Option<Finished>> {
         if self.pending.is_none() {
             match cursor.advance()? {
-                Some(entry) => match self.finish_in_turn(entry) {
+                Some(entry) => match self.turn(entry).and_then(|mut turn| turn.finish(entry)) {
                     None => self.pending = Some(entry),
                     finished => return Ok(finished),
                 },
@@ -228,50 +229,10 @@ impl Router {
                 None => {}
             }
         }
-        let Some(mut outcome) = self.next_of_any_kind(cursor)? else { return Ok(None) };
-        let mut finished = Finished::new(&mut outcome.request, outcome.status, outcome.queue_pair);
-        finished.is_datagram = outcome.is_datagram;
+        let Some(outcome) = self.next_of_any_kind(cursor)? else { return Ok(None) };
+        let mut finished = Finished::new(outcome.request, outcome.cargo, outcome.queue_pair);
+        (finished.status, finished.is_datagram) = (outcome.status, outcome.is_datagram);
         Ok(Some(finished))
-    }
-
-    #[inline(always)]
-    fn finish_in_turn(&mut self, entry: Entry) -> Option<Finished> {
-        let (mut run, queue_pair) = self.routes.get_mut(entry.route())?.run()?;
-        Some(
-            in_turn(&mut run, entry)?.release(|request| Finished::new(request, Ok(()), queue_pair)),
-        )
-    }
-
-    /// Gives `each` the requests that finish in the usual way, up to the first that does not.
-    ///
-    /// Entries come in runs from one work queue, which is looked up once for the run.
-    #[inline(always)]
-    pub(super) fn drain_in_turn<C: Cursor, E: From<Error>>(
-        &mut self,
-        cursor: &mut C,
-        mut each: impl FnMut(Finished, &C) -> Result<(), E>,
-    ) -> Result<(), E> {
-        if self.pending.is_some() {
-            return Ok(());
-        }
-        let Some(mut entry) = cursor.advance()? else { return Ok(()) };
-        'runs: while let route = entry.route()
-            && let Some((mut run, queue_pair)) = self.routes.get_mut(route).and_then(Route::run)
-        {
-            while entry.route() == route {
-                let Some(oldest) = in_turn(&mut run, entry) else { break 'runs };
-                // Two copies of `each`, so that the first is compiled with no cargo to move.
-                if let Cargo::Nothing = oldest.get().cargo {
-                    each(oldest.release(|bare| Finished::bare(bare, Ok(()), queue_pair)), cursor)?;
-                } else {
-                    each(oldest.release(|laden| Finished::new(laden, Ok(()), queue_pair)), cursor)?;
-                }
-                let Some(next) = cursor.advance()? else { return Ok(()) };
-                entry = next;
-            }
-        }
-        self.pending = Some(entry);
-        Ok(())
     }
 
     /// Whether no dropped queue pair has requests to give back.
@@ -293,8 +254,8 @@ impl Router {
                 pending => pending,
             };
             if let Some(entry) = entry {
-                let finished = self.finish(entry, cursor)?;
-                if finished.request.is_awaited || finished.status.is_err() {
+                let finished = self.finish(entry, &cursor.slot())?;
+                if finished.request.owed != Owed::Nothing || finished.status.is_err() {
                     return Ok(Some(finished));
                 }
             } else if self.sweep < self.routes.len() {
@@ -308,12 +269,12 @@ impl Router {
     }
 
     #[inline]
-    fn finish(&mut self, entry: Entry, cursor: &impl Cursor) -> Result<Outcome> {
+    fn finish(&mut self, entry: Entry, slot: &impl Slot) -> Result<Outcome> {
         let route = self.routes.get_mut(entry.route()).ok_or_else(unknown_entry)?;
         let mut status = Failure::check(entry.status);
         let sender = route.headers.as_ref().filter(|_| status.is_ok()).map(|headers| {
             // SAFETY: the entry says that the receive has completed, and it is removed only below.
-            unsafe { headers.sender(entry.id, cursor) }
+            unsafe { headers.sender(entry.id, slot) }
         });
         let (request, queue_pair) = match &mut route.requests {
             Consumer::Ordered { ledger, queue_pair } => {
@@ -326,16 +287,17 @@ impl Router {
                 (ledger.remove(), *queue_pair)
             }
             Consumer::Shared { slab, .. } => {
-                let queue_pair = QueuePairNumber(cursor.queue_pair());
+                let queue_pair = QueuePairNumber(slot.queue_pair());
                 if status.is_err() {
                     route.state.fail_sharer(queue_pair);
                 }
                 (slab.take(entry.id as u32), queue_pair)
             }
         };
-        let (request, is_datagram) = (request.ok_or_else(unknown_entry)?, sender.is_some());
+        let ((request, cargo), is_datagram) =
+            (request.ok_or_else(unknown_entry)?, sender.is_some());
         self.sender = sender;
-        Ok(Outcome { request, status, queue_pair, is_datagram })
+        Ok(Outcome { request, cargo, status, queue_pair, is_datagram })
     }
 
     #[inline]
@@ -356,9 +318,8 @@ impl Router {
         while let Some(route) = self.routes.get_mut(self.sweep) {
             if route.is_abandoned {
                 let mut left = iter::from_fn(|| route.requests.abandon());
-                if let Some((request, queue_pair)) = left.find(|(request, _)| request.is_awaited) {
-                    let status = Err(Failure::Abandoned);
-                    return Some(Outcome { request, status, queue_pair, is_datagram: false });
+                if let Some(outcome) = left.find(|left| left.request.owed != Owed::Nothing) {
+                    return Some(outcome);
                 }
                 route.headers = None;
             }

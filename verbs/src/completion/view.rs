@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::reader::Slot;
 use super::router::{Finished, HEADER_LEN};
 use crate::{
     Buffer, Cargo, Classic, DatagramAddress, Failure, MemoryKind, MemoryWindow, QueuePairNumber,
@@ -43,9 +44,9 @@ pub enum Operation {
 /// It holds the request's buffer, list or window, if there was one, and frees it unless you take it.
 #[must_use = "a completion may report a failure, and may hold a buffer"]
 #[doc(alias = "ibv_wc")]
-pub struct Completion<'a, R = Classic> {
+pub struct Completion<'a, R: Reader = Classic> {
     finished: Finished,
-    pub(super) reader: &'a R,
+    pub(super) slot: R::Slot<'a>,
     sender: &'a Option<DatagramAddress>,
 }
 
@@ -53,10 +54,10 @@ impl<'a, R: Reader> Completion<'a, R> {
     #[inline(always)]
     pub(super) fn new(
         finished: Finished,
-        reader: &'a R,
+        slot: R::Slot<'a>,
         sender: &'a Option<DatagramAddress>,
     ) -> Self {
-        Self { finished, reader, sender }
+        Self { finished, slot, sender }
     }
 
     /// Whether the request succeeded.
@@ -83,7 +84,7 @@ impl<'a, R: Reader> Completion<'a, R> {
     /// What the request did.
     #[inline(always)]
     pub fn operation(&self) -> Operation {
-        if self.has_arrived() && self.reader.is_from_write() {
+        if self.has_arrived() && self.slot.is_from_write() {
             return Operation::WriteNotice;
         }
         self.finished.operation
@@ -94,9 +95,9 @@ impl<'a, R: Reader> Completion<'a, R> {
     pub fn byte_len(&self) -> usize {
         match self.status() {
             Ok(()) if self.finished.is_datagram => {
-                self.reader.byte_len().saturating_sub(HEADER_LEN) as usize
+                self.slot.byte_len().saturating_sub(HEADER_LEN) as usize
             }
-            Ok(()) if self.has_arrived() => self.reader.byte_len() as usize,
+            Ok(()) if self.has_arrived() => self.slot.byte_len() as usize,
             Ok(()) => self.finished.len as usize,
             Err(_) => 0,
         }
@@ -106,7 +107,7 @@ impl<'a, R: Reader> Completion<'a, R> {
     #[inline(always)]
     #[doc(alias = "imm_data")]
     pub fn immediate(&self) -> Option<u32> {
-        self.has_arrived().then(|| self.reader.immediate()).flatten()
+        self.has_arrived().then(|| self.slot.immediate()).flatten()
     }
 
     /// The key of the window that the peer invalidated, if this is a receive and it did.
@@ -115,7 +116,7 @@ impl<'a, R: Reader> Completion<'a, R> {
     #[inline(always)]
     #[doc(alias = "invalidated_rkey")]
     pub fn invalidated_key(&self) -> Option<RemoteKey> {
-        self.has_arrived().then(|| self.reader.invalidated_key()).flatten().map(RemoteKey)
+        self.has_arrived().then(|| self.slot.invalidated_key()).flatten().map(RemoteKey)
     }
 
     /// Who sent the datagram, if one arrived. To answer, make an
@@ -180,7 +181,7 @@ impl<'a, R: Reader> Completion<'a, R> {
         cargo
     }
 
-    /// Only then do the reader's fields describe this request.
+    /// Only then do the slot's fields describe this request.
     #[inline(always)]
     pub(super) fn has_arrived(&self) -> bool {
         self.finished.operation == Operation::Receive && self.finished.status.is_ok()

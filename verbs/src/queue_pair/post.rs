@@ -6,7 +6,7 @@ use super::cargo::Extent;
 use super::chain::{self, Elements, Queue};
 use super::request::{Local, Target};
 use super::{Cargo, Connected, PostError, QueuePair, Refusal, Request};
-use crate::completion::Posted;
+use crate::completion::{Owed, Posted};
 use crate::{Atomicity, Operation, sys};
 
 const WORD: usize = size_of::<u64>();
@@ -149,10 +149,10 @@ unsafe impl<T> Queue<Request<'_, T>> for QueuePair<T, Connected> {
         }
 
         let cargo = local.into_cargo();
-        let is_awaited = is_signaled || !matches!(cargo, Cargo::Nothing);
+        let owed = Owed::new(is_signaled, &cargo);
         let held = &mut *self.handle.held;
-        let recorded = held.sends.record(Posted { token, operation, len, is_awaited, cargo });
-        work.wr_id = recorded.map_err(|full| PostError::new(Refusal::QueueFull, full.cargo))?;
+        let recorded = held.sends.record(Posted { token, operation, len, owed }, cargo);
+        work.wr_id = recorded.map_err(|cargo| PostError::new(Refusal::QueueFull, cargo))?;
         if let Target::Datagram(to) = target {
             held.address_handles.keep_for(to, work.wr_id);
         }
@@ -170,7 +170,7 @@ unsafe impl<T> Queue<Request<'_, T>> for QueuePair<T, Connected> {
         // It may have been the one to be reported, so the next will be.
         self.unreported = self.settings.send_depth;
         // SAFETY: the caller's promises are the same.
-        unsafe { self.handle.held.sends.retract(work.wr_id) }.map_or(Cargo::Nothing, |r| r.cargo)
+        unsafe { self.handle.held.sends.retract(work.wr_id) }
     }
 
     fn fail(&mut self) {

@@ -6,7 +6,7 @@ use super::cargo::Extent;
 use super::chain::{self, Elements, Queue};
 use super::handle::Receives;
 use super::{Buffers, Cargo, PostError, QueuePair, Refusal};
-use crate::completion::{Posted, WorkQueue};
+use crate::completion::{Owed, Posted, WorkQueue};
 use crate::{Operation, ProtectionDomain, Token, sys};
 
 impl<T, S> QueuePair<T, S> {
@@ -112,9 +112,9 @@ impl ReceiveQueue {
         };
         let headers = usize::from(self.ledger.takes_datagrams());
         let count = cargo.describe(Extent::Capacity, len, &mut elements[headers..]);
-        let posted = Posted { token, operation: Operation::Receive, len, is_awaited: true, cargo };
-        let recorded = self.ledger.record(posted);
-        let wr_id = recorded.map_err(|full| PostError::new(Refusal::QueueFull, full.cargo))?;
+        let (operation, owed) = (Operation::Receive, Owed::new(true, &cargo));
+        let recorded = self.ledger.record(Posted { token, operation, len, owed }, cargo);
+        let wr_id = recorded.map_err(|cargo| PostError::new(Refusal::QueueFull, cargo))?;
         if let Some(header) = self.ledger.header(wr_id) {
             elements[0].write(header);
         }
@@ -126,6 +126,6 @@ impl ReceiveQueue {
     /// As for [`Queue::retract`].
     pub(super) unsafe fn retract(&mut self, work: &sys::ibv_recv_wr) -> Cargo {
         // SAFETY: the caller's promises are the same.
-        unsafe { self.ledger.retract(work.wr_id) }.map_or(Cargo::Nothing, |receive| receive.cargo)
+        unsafe { self.ledger.retract(work.wr_id) }
     }
 }

@@ -6,8 +6,8 @@ use std::time::Instant;
 use std::{mem, thread};
 
 use farside_verbs::{
-    Device, Error, Failure, Operation, QueueKey, Reader, RemoteAccess, RemoteKey, RemoteRegion,
-    Request, Token,
+    Completion, Device, Error, Failure, Operation, QueueKey, Reader, RemoteAccess, RemoteKey,
+    RemoteRegion, Request, Token,
 };
 
 use crate::rig::{self, Rig};
@@ -24,6 +24,7 @@ crate::on_readers!(
         completions_keep_their_order_through_many_turns_of_the_ring,
         a_queue_can_fill_up_behind_a_completion_that_is_still_lent,
         draining_gives_every_completion_once_even_when_it_is_cut_short,
+        draining_tells_apart_the_kinds_of_request_in_one_queue,
         unsignaled_requests_give_their_buffers_back,
         a_failure_is_reported_and_the_rest_are_flushed,
         a_lent_or_forgotten_completion_blocks_nothing,
@@ -130,14 +131,15 @@ fn completions_keep_their_order_through_many_turns_of_the_ring<R: Reader>() {
     }
 }
 
-/// Soft-RoCE rounds a capacity up to one less than a power of two, so 7 leaves no slack.
+/// Soft-RoCE rounds a capacity up to one less than a power of two, so 6 leaves room for one entry
+/// that has been read, and not for all that a reader may hold.
 fn a_queue_can_fill_up_behind_a_completion_that_is_still_lent<R: Reader>() {
     let device = Device::open().unwrap();
     let domain = device.protection_domain().unwrap();
     let mut sends = device.completion_queue(8).unwrap();
-    let mut receives = device.completion_queue_with::<R>(7).unwrap();
+    let mut receives = device.completion_queue_with::<R>(6).unwrap();
     let builder = domain.queue_pair(&mut sends).receive_completions(&mut receives);
-    let queue_pair = builder.send_depth(8).receive_depth(7).reliable().unwrap();
+    let queue_pair = builder.send_depth(8).receive_depth(6).reliable().unwrap();
     let address = queue_pair.address();
     let mut queue_pair = queue_pair.connect(&address).unwrap();
     // A send is acknowledged after its receive has completed.
@@ -147,12 +149,21 @@ fn a_queue_can_fill_up_behind_a_completion_that_is_still_lent<R: Reader>() {
         sends.wait(rig::deadline()).unwrap().status().unwrap();
     };
 
-    (0..7).for_each(&mut deliver);
-    rig::next(&mut receives, |lent| {
-        deliver(7);
-        assert_eq!(lent.immediate(), Some(0));
-    });
-    for immediate in 1..8 {
+    (0..6).for_each(&mut deliver);
+    let mut expected = 0;
+    let mut refill = |lent: Completion<'_, R>| {
+        deliver(expected + 6);
+        assert_eq!(lent.immediate(), Some(expected));
+        expected += 1;
+        // Enough for the ring to wrap, and for its slots to go back in several lots.
+        if expected < 140 { Ok(()) } else { Err(Error::TimedOut) }
+    };
+    (0..7).for_each(|_| rig::next(&mut receives, &mut refill).unwrap());
+    let deadline = rig::deadline();
+    while receives.drain(&mut refill).is_ok() {
+        assert!(Instant::now() < deadline);
+    }
+    for immediate in 140..146 {
         assert_eq!(rig::next(&mut receives, |next| next.immediate()), Some(immediate));
     }
 }
@@ -286,4 +297,43 @@ fn draining_gives_every_completion_once_even_when_it_is_cut_short<R: Reader>() {
     });
     assert_eq!(receives, expected.collect::<Vec<_>>());
     assert!(completions.poll().unwrap().is_none());
+}
+
+/// Neighbours differ in operation, cargo or status, each of which must end a run.
+fn draining_tells_apart_the_kinds_of_request_in_one_queue<R: Reader>() {
+    let Rig { domain, mut completions, mut queue_pair, region } = Rig::<R>::new(8, 1);
+    let (there, word) = (region.remote(), || Request::write(b"farside!", region.remote()));
+    let mut buffer = domain.buffer(8).unwrap();
+    buffer.extend_from_slice(b"mine");
+    queue_pair.receive_immediate(Token(9)).unwrap();
+    let nowhere = RemoteRegion::new(there.address(), 8, RemoteKey(0x7fff_ff00));
+    let requests = [word(), Request::send(b""), word(), word(), Request::write(buffer, there)];
+    let rest = [word(), Request::write(b"x", nowhere)];
+    for (token, request) in (0..).zip(requests.into_iter().chain(rest)) {
+        queue_pair.post(request.token(Token(token))).unwrap();
+    }
+
+    let (mut seen, deadline) = (Vec::new(), rig::deadline());
+    while seen.len() < 8 {
+        assert!(Instant::now() < deadline, "{seen:?}");
+        let drained = completions.drain(|done| {
+            let (Token(token), operation, len) = (done.token(), done.operation(), done.byte_len());
+            seen.push((token, operation, len, done.status().is_ok(), done.into_buffer().is_some()));
+            Ok::<_, Error>(())
+        });
+        drained.unwrap();
+    }
+    seen.sort_by_key(|&(token, ..)| token);
+    let written = |token| (token, Operation::Write, 8, true, false);
+    let expected = [
+        written(0),
+        (1, Operation::Send, 0, true, false),
+        written(2),
+        written(3),
+        (4, Operation::Write, 4, true, true),
+        written(5),
+        (6, Operation::Write, 0, false, false),
+        (9, Operation::Receive, 0, true, false),
+    ];
+    assert_eq!(seen, expected);
 }

@@ -13,7 +13,7 @@ pub trait Family: Layout {}
 ///
 /// The tables must be true of every device with this vendor id, and `ENTRY.len` must cover every
 /// field.
-pub unsafe trait Layout {
+pub unsafe trait Layout: 'static {
     const NAME: &'static str;
     const VENDOR: u32;
     const RING: RingLayout;
@@ -31,7 +31,8 @@ pub struct RingLayout {
 
 pub struct EntryLayout {
     pub(super) len: usize,
-    pub(super) id: Field,
+    /// The offset of the `wr_id`, an aligned 64-bit word.
+    pub(super) id: usize,
     pub(super) status: Field,
     pub(super) opcode: Field,
     pub(super) byte_len: Field,
@@ -47,30 +48,30 @@ pub struct EntryLayout {
     pub(super) has_invalidated: Field,
 }
 
-/// Some bits of the aligned 64-bit word at byte `offset` of an entry.
+/// Some bits of the aligned 32-bit word at byte `offset` of an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Field {
     pub(super) offset: usize,
-    pub(super) mask: u64,
+    pub(super) mask: u32,
     pub(super) shift: u32,
 }
 
 impl Field {
     /// An integer in the host's byte order, of `len` bytes from byte `start`.
     pub(super) const fn integer(start: usize, len: usize) -> Self {
-        let before = start % 8;
-        let after = 8 - before - len;
+        let before = start % 4;
+        let after = 4 - before - len;
         let shift = 8 * if cfg!(target_endian = "little") { before } else { after };
-        Self { offset: start - before, mask: u64::MAX >> (64 - 8 * len), shift: shift as u32 }
+        Self { offset: start - before, mask: u32::MAX >> (32 - 8 * len), shift: shift as u32 }
     }
 
     /// Only these bits of a word of flags.
     const fn flag(self, bits: u32) -> Self {
-        Self { mask: bits as u64, ..self }
+        Self { mask: bits, ..self }
     }
 
     #[inline]
-    pub(super) const fn extract(self, word: u64) -> u64 {
+    pub(super) const fn extract(self, word: u32) -> u32 {
         word >> self.shift & self.mask
     }
 }
@@ -94,7 +95,7 @@ unsafe impl Layout for Rxe {
         RingLayout { log_stride: 0, index_mask: 4, producer: 128, consumer: 256, entries: 384 };
     const ENTRY: EntryLayout = EntryLayout {
         len: 48,
-        id: Field::integer(0, 8),
+        id: 0,
         status: Field::integer(8, 4),
         opcode: Field::integer(12, 4),
         byte_len: Field::integer(20, 4),

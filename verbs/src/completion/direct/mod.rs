@@ -12,17 +12,13 @@ use std::sync::Arc;
 
 pub(super) use kernel::KernelQueue;
 pub use layout::{Family, Rxe};
-use ring::Ring;
+use ring::{HELD, Ring, RingSlot};
 
 use super::QueueHandle;
 use super::handle::check_capacity;
-use super::reader::{Create, Cursor, Entry};
+use super::reader::{Create, Cursor, Entry, Slot};
 use crate::error::succeeded;
 use crate::{CompletionQueue, Device, Error, Reader, Result, sys};
-
-/// The entry that a completion is lent from keeps its slot, though its request has left the work
-/// queue and another may already have taken its place.
-const LENT_ENTRIES: usize = 1;
 
 /// The reader that loads each field from the device's ring, with no call, lock or copy.
 ///
@@ -56,8 +52,10 @@ impl<D: Family> Create for Direct<D> {
     fn create(device: &Device, capacity: usize) -> Result<CompletionQueue<Self>> {
         let name = &device.info().name;
         admit::<D>(name, vendor(device)?)?;
-        check_capacity(device, capacity, LENT_ENTRIES)?;
-        let entries = capacity + LENT_ENTRIES;
+        // A held entry keeps its slot, though its request has left the work queue and another may
+        // already have taken its place.
+        check_capacity(device, capacity, HELD)?;
+        let entries = capacity + HELD;
         // SAFETY: the device is of the family.
         let (queue, mapping) = unsafe { KernelQueue::create(device, entries as u32) }?;
         let ring = Ring::new(mapping, entries)
@@ -68,59 +66,85 @@ impl<D: Family> Create for Direct<D> {
 
 // SAFETY: the ring steps once through each slot that the kernel has filled.
 unsafe impl<D: Family> Cursor for Direct<D> {
+    type Slot<'a> = RingSlot<'a, D>;
+
     #[inline]
     fn advance(&mut self) -> Result<Option<Entry>> {
-        Ok(self.ring.advance().then(|| Entry {
-            id: self.ring.read(D::ENTRY.id),
-            status: self.ring.read(D::ENTRY.status) as _,
-        }))
+        Ok(self.ring.advance().then(|| self.slot().entry()))
+    }
+
+    #[inline]
+    fn slot(&self) -> RingSlot<'_, D> {
+        self.ring.current()
+    }
+
+    #[inline(always)]
+    fn take_at_hand<E>(
+        &mut self,
+        mut take: impl FnMut(Self::Slot<'_>) -> Option<Result<(), E>>,
+    ) -> Result<Option<Entry>, E> {
+        let mut walk = self.ring.walk();
+        while let Some(taken) = take(walk.current()) {
+            taken?;
+            if !walk.step() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(walk.current().entry()))
+    }
+}
+
+impl<D: Family> Slot for RingSlot<'_, D> {
+    #[inline]
+    fn entry(&self) -> Entry {
+        Entry { id: self.id(), status: self.read(D::ENTRY.status) }
     }
 
     #[inline]
     fn byte_len(&self) -> u32 {
-        self.ring.read(D::ENTRY.byte_len) as u32
+        self.read(D::ENTRY.byte_len)
     }
 
     #[inline]
     fn is_from_write(&self) -> bool {
-        self.ring.read(D::ENTRY.opcode) == sys::IBV_WC_RECV_RDMA_WITH_IMM.into()
+        self.read(D::ENTRY.opcode) == sys::IBV_WC_RECV_RDMA_WITH_IMM
     }
 
     #[inline]
     fn immediate(&self) -> Option<u32> {
-        let immediate = u32::from_be(self.ring.read(D::ENTRY.immediate) as u32);
-        (self.ring.read(D::ENTRY.has_immediate) != 0).then_some(immediate)
+        let immediate = u32::from_be(self.read(D::ENTRY.immediate));
+        (self.read(D::ENTRY.has_immediate) != 0).then_some(immediate)
     }
 
     #[inline]
     fn queue_pair(&self) -> u32 {
-        self.ring.read(D::ENTRY.queue_pair) as u32
+        self.read(D::ENTRY.queue_pair)
     }
 
     #[inline]
     fn invalidated_key(&self) -> Option<u32> {
-        let key = self.ring.read(D::ENTRY.invalidated_key) as u32;
-        (self.ring.read(D::ENTRY.has_invalidated) != 0).then_some(key)
+        let key = self.read(D::ENTRY.invalidated_key);
+        (self.read(D::ENTRY.has_invalidated) != 0).then_some(key)
     }
 
     #[inline]
     fn source_queue_pair(&self) -> u32 {
-        self.ring.read(D::ENTRY.source_queue_pair) as u32
+        self.read(D::ENTRY.source_queue_pair)
     }
 
     #[inline]
     fn source_lid(&self) -> u16 {
-        self.ring.read(D::ENTRY.source_lid) as u16
+        self.read(D::ENTRY.source_lid) as u16
     }
 
     #[inline]
     fn service_level(&self) -> u8 {
-        self.ring.read(D::ENTRY.service_level) as u8
+        self.read(D::ENTRY.service_level) as u8
     }
 
     #[inline]
     fn has_grh(&self) -> bool {
-        self.ring.read(D::ENTRY.has_grh) != 0
+        self.read(D::ENTRY.has_grh) != 0
     }
 }
 

@@ -52,14 +52,14 @@ fn every_field_is_read_from_its_own_bits() {
             (Rxe::RING.entries + 36, &flags.to_ne_bytes()),
         ];
         let mut reader = Direct::<Rxe> { ring: Ring::new(mapping(6, 3, &parts), 3).unwrap() };
-        let entry = reader.advance().unwrap().unwrap();
+        let (entry, slot) = (reader.advance().unwrap().unwrap(), reader.slot());
         assert_eq!((entry.id.to_ne_bytes(), entry.status), ([0, 1, 2, 3, 4, 5, 6, 7], word(8)));
-        assert_eq!((reader.byte_len(), reader.queue_pair()), (word(20), word(28)));
-        assert_eq!((reader.source_queue_pair(), reader.service_level()), (word(32), 44));
-        assert_eq!(reader.source_lid().to_ne_bytes(), [42, 43]);
-        assert_eq!(reader.has_grh(), flags == sys::IBV_WC_GRH);
-        assert_eq!(reader.immediate(), (flags == sys::IBV_WC_WITH_IMM).then_some(0x1819_1a1b));
-        assert_eq!(reader.invalidated_key(), (flags == sys::IBV_WC_WITH_INV).then_some(word(24)));
+        assert_eq!((slot.byte_len(), slot.queue_pair()), (word(20), word(28)));
+        assert_eq!((slot.source_queue_pair(), slot.service_level()), (word(32), 44));
+        assert_eq!(slot.source_lid().to_ne_bytes(), [42, 43]);
+        assert_eq!(slot.has_grh(), flags == sys::IBV_WC_GRH);
+        assert_eq!(slot.immediate(), (flags == sys::IBV_WC_WITH_IMM).then_some(0x1819_1a1b));
+        assert_eq!(slot.invalidated_key(), (flags == sys::IBV_WC_WITH_INV).then_some(word(24)));
         assert!(reader.advance().unwrap().is_none());
     }
 }
@@ -74,7 +74,7 @@ fn sized(structure: &str, len: usize) -> String {
 
 fn in_entry(member: &str, field: Field) -> String {
     let len = field.mask.count_ones() as usize / 8;
-    let mut starts = field.offset..=field.offset + 8 - len;
+    let mut starts = field.offset..=field.offset + 4 - len;
     let start = starts.find(|&start| Field::integer(start, len) == field).unwrap();
     let place = at("ib_uverbs_wc", member, start);
     format!("{place} && sizeof(((struct ib_uverbs_wc *)0)->{member}) == {len}")
@@ -89,7 +89,7 @@ fn table_claims() -> Vec<String> {
         at("rxe_queue_buf", "consumer_index", ring.consumer),
         at("rxe_queue_buf", "data", ring.entries),
         sized("ib_uverbs_wc", entry.len),
-        in_entry("wr_id", entry.id),
+        at("ib_uverbs_wc", "wr_id", entry.id),
         in_entry("status", entry.status),
         in_entry("opcode", entry.opcode),
         in_entry("byte_len", entry.byte_len),

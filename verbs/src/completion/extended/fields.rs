@@ -7,7 +7,7 @@ use crate::sys;
 /// They are `()` for none, one of [`Timestamp`], [`WallClock`], [`Vlan`], [`FlowTag`] and
 /// [`PathBits`], or a tuple of up to five of those.
 #[doc(alias = "ibv_create_cq_wc_flags")]
-pub trait Fields: Accessors + Copy + Send {}
+pub trait Fields: Accessors + Copy + Send + 'static {}
 
 /// # Safety
 ///

@@ -69,7 +69,7 @@ impl<F: Fields> Completion<'_, Extended<F>> {
     /// mean nothing for other requests.
     #[inline]
     pub fn fields(&self) -> Option<F> {
-        self.status().ok().and(self.reader.fields[self.reader.batch.position()])
+        self.status().ok().and(self.slot.fields[self.slot.batch.position()])
     }
 }
 

@@ -19,28 +19,11 @@ pub(in crate::completion) struct Finished {
 }
 
 impl Finished {
-    /// Takes the cargo out of `request`.
+    /// A success, and no datagram.
     #[inline(always)]
-    pub(super) fn new(
-        request: &mut Posted,
-        status: Result<(), Failure>,
-        queue_pair: QueuePairNumber,
-    ) -> Self {
-        let mut finished = Self::bare(request, status, queue_pair);
-        finished.cargo = ManuallyDrop::new(take(&mut request.cargo));
-        finished
-    }
-
-    /// Leaves the cargo in `request`.
-    #[inline(always)]
-    pub(super) fn bare(
-        request: &Posted,
-        status: Result<(), Failure>,
-        queue_pair: QueuePairNumber,
-    ) -> Self {
-        let &Posted { token, operation, len, .. } = request;
-        let cargo = ManuallyDrop::new(Cargo::Nothing);
-        Self { token, operation, len, status, queue_pair, is_datagram: false, cargo }
+    pub(super) fn new(request: Posted, cargo: Cargo, queue_pair: QueuePairNumber) -> Self {
+        let (Posted { token, operation, len, .. }, cargo) = (request, ManuallyDrop::new(cargo));
+        Self { token, operation, len, status: Ok(()), queue_pair, is_datagram: false, cargo }
     }
 
     #[inline(always)]
@@ -68,7 +51,7 @@ impl Drop for Finished {
 
 /// Touches only the tag when there is nothing to take.
 #[inline(always)]
-fn take(cargo: &mut Cargo) -> Cargo {
+pub(super) fn take(cargo: &mut Cargo) -> Cargo {
     match cargo {
         Cargo::Nothing => Cargo::Nothing,
         _ => mem::replace(cargo, Cargo::Nothing),

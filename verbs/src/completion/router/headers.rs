@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::ptr;
 
-use crate::completion::reader::Cursor;
+use crate::completion::reader::Slot;
 use crate::{
     Buffer, DatagramAddress, Gid, Lid, LinkLayer, ProtectionDomain, QueuePairNumber, Result, sys,
 };
@@ -37,22 +37,22 @@ impl Headers {
         sys::ibv_sge { addr: first.addr + offset, ..first }
     }
 
-    /// Who sent the datagram that `cursor` is on.
+    /// Who sent the datagram whose entry is in `slot`.
     ///
     /// # Safety
     ///
     /// The receive `id` must have completed, and its place must not yet be free for another.
-    pub(super) unsafe fn sender(&self, id: u64, cursor: &impl Cursor) -> DatagramAddress {
+    pub(super) unsafe fn sender(&self, id: u64, slot: &impl Slot) -> DatagramAddress {
         let place = ptr::with_exposed_provenance::<Header>(self.element(id).addr as usize);
         // SAFETY: the place lies within `memory`, and the caller says that the device has left it.
         let header = unsafe { place.read() };
-        let number = QueuePairNumber(cursor.source_queue_pair());
+        let number = QueuePairNumber(slot.source_queue_pair());
         match self.link_layer {
             LinkLayer::InfiniBand => DatagramAddress {
                 number,
-                lid: Lid(cursor.source_lid()),
-                gid: if cursor.has_grh() { global_source(&header) } else { Gid([0; 16]) },
-                service_level: cursor.service_level(),
+                lid: Lid(slot.source_lid()),
+                gid: if slot.has_grh() { global_source(&header) } else { Gid([0; 16]) },
+                service_level: slot.service_level(),
             },
             // Adapters put other things in the entry's LID and service level here.
             LinkLayer::Ethernet => {

@@ -49,7 +49,7 @@ impl<T> Producer<T> {
     /// Returns the request's slot, or the request if the slab is full.
     #[inline]
     pub(super) fn insert(&mut self, request: T) -> Result<u32, T> {
-        let Some(index) = self.retracted.take().or_else(|| self.vacant.remove()) else {
+        let Some(index) = self.retracted.take().or_else(|| Some(self.vacant.remove()?.0)) else {
             return Err(request);
         };
         let slot = &self.slots[index as usize];
@@ -102,7 +102,7 @@ impl<T> Consumer<T> {
 
     #[inline]
     fn give_back(&mut self, index: u32) {
-        let returned = self.returned.append(index);
+        let returned = self.returned.append(index, ());
         debug_assert!(returned.is_ok(), "the ledger has room for every slot");
     }
 }

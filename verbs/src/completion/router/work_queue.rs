@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::{Headers, Posted, slab};
 use crate::completion::{QueueHandle, ledger};
-use crate::{ProtectionDomain, QueuePairNumber, Result, sys};
+use crate::{Cargo, ProtectionDomain, QueuePairNumber, Result, sys};
 
 /// The posting end of a route. Dropping it says that the device has let go of all its requests.
 pub(crate) struct WorkQueue {
@@ -18,8 +18,8 @@ pub(crate) struct WorkQueue {
 }
 
 pub(super) enum Producer {
-    Ordered(ledger::Producer<Posted>),
-    Shared(slab::Producer<Posted>),
+    Ordered(ledger::Producer<Posted, Cargo>),
+    Shared(slab::Producer<(Posted, Cargo)>),
 }
 
 /// What the two ends of a route tell each other.
@@ -113,30 +113,31 @@ impl WorkQueue {
         self.headers.as_ref().map(|headers| headers.element(id))
     }
 
-    /// Returns the `wr_id` to post, or the request if the queue is full. This comes before posting,
+    /// Returns the `wr_id` to post, or the cargo if the queue is full. This comes before posting,
     /// since another thread may poll the completion at once.
     #[inline]
-    pub(crate) fn record(&mut self, request: Posted) -> Result<u64, Posted> {
+    pub(crate) fn record(&mut self, request: Posted, cargo: Cargo) -> Result<u64, Cargo> {
         let place = match &mut self.requests {
-            Producer::Ordered(ledger) => ledger.append(request)?,
-            Producer::Shared(slab) => slab.insert(request)?,
+            Producer::Ordered(ledger) => ledger.append(request, cargo)?,
+            Producer::Shared(slab) => slab.insert((request, cargo)).map_err(|(_, cargo)| cargo)?,
         };
         Ok(u64::from(self.route) << 32 | u64::from(place))
     }
 
-    /// Takes back the request `id`.
+    /// Takes back the request `id`, and gives its cargo.
     ///
     /// # Safety
     ///
     /// It must be the last one recorded, and the device must not have accepted it.
-    pub(crate) unsafe fn retract(&mut self, id: u64) -> Option<Posted> {
+    pub(crate) unsafe fn retract(&mut self, id: u64) -> Cargo {
         // SAFETY: while the queue is open, the router removes no further than an entry names.
-        unsafe {
+        let request = unsafe {
             match &mut self.requests {
                 Producer::Ordered(ledger) => ledger.retract(),
                 Producer::Shared(slab) => slab.retract(id as u32),
             }
-        }
+        };
+        request.map_or(Cargo::Nothing, |(_, cargo)| cargo)
     }
 }
 
