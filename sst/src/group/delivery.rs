@@ -1,10 +1,10 @@
 //! What a member pulls from its group.
 
+use std::fmt;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::StateWriter;
+use super::protocol::SHORT;
 use crate::Peer;
 
 /// The next thing in a member's order.
@@ -44,8 +44,7 @@ pub struct Position {
 pub struct Message {
     pub(super) sender: Peer,
     pub(super) position: Position,
-    /// A short message needs no allocation.
-    pub(super) payload: SmallVec<[u8; 128]>,
+    pub(super) payload: Payload,
 }
 
 impl Message {
@@ -70,7 +69,43 @@ impl Message {
     /// The bytes that were sent, at no particular alignment.
     #[inline]
     pub fn payload(&self) -> &[u8] {
-        &self.payload
+        self.payload.bytes()
+    }
+}
+
+/// A short one needs no allocation. As an enum it would be copied in pieces, which is slower.
+#[derive(Clone)]
+pub(super) struct Payload {
+    short: [u64; SHORT / 8],
+    length: usize,
+    long: Option<Box<[u8]>>,
+}
+
+impl Payload {
+    /// `short` starts with `bytes`, as far as they fit.
+    #[inline(always)]
+    pub(super) fn new(bytes: &[u8], short: &[u64; SHORT / 8]) -> Self {
+        let long = (bytes.len() > SHORT).then(|| bytes.into());
+        Self { short: *short, length: bytes.len(), long }
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        self.long.as_deref().unwrap_or_else(|| &bytemuck::cast_slice(&self.short)[..self.length])
+    }
+}
+
+impl PartialEq for Payload {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes() == other.bytes()
+    }
+}
+
+impl Eq for Payload {}
+
+impl fmt::Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.bytes().fmt(f)
     }
 }
 

@@ -4,35 +4,38 @@ use std::sync::atomic::AtomicU64;
 
 use farside_fabric::Window;
 
-use super::protocol::{Parting, Records, Ring, Wire};
+use super::protocol::{Parting, Wire};
 use crate::PeerLost;
 
 /// A window with one peer.
 pub(super) struct Line(pub(super) Window);
 
 impl Wire for Line {
-    #[inline]
+    #[inline(always)]
     fn is_lost(&mut self) -> bool {
         self.0.refresh();
         self.0.lost(0).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn inbox(&self) -> &[AtomicU64] {
         self.0.inbox_at(0)
     }
 
-    #[inline]
-    fn send(&mut self, ring: &mut Ring, from: &mut Records) -> bool {
-        let sent = self.0.batch(0, |batch| {
-            let mut fault = None;
-            let moved = ring.send(from, |at, words| {
-                batch.write(at, words).map_err(|it| fault = Some(it)).is_ok_and(|it| it.is_taken())
-            });
-            fault.map_or(Ok(moved), Err)
-        });
-        // The next step finds the loss.
-        sent.unwrap_or(true)
+    #[inline(always)]
+    fn claim(&self, at: usize) {
+        self.0.claim(0, at);
+    }
+
+    #[inline(always)]
+    fn write(&mut self, at: usize, words: &[u64]) -> bool {
+        // The next step finds a loss.
+        self.0.push(0, at, words).map_or(true, |attempt| attempt.is_taken())
+    }
+
+    #[inline(always)]
+    fn commit(&mut self) -> bool {
+        self.0.commit(0).is_ok()
     }
 
     fn close(mut self, how: Parting) -> Option<PeerLost> {

@@ -80,7 +80,7 @@ impl Member {
     }
 
     /// True if anything moved.
-    #[inline]
+    #[inline(never)]
     pub(super) fn step(&mut self) -> bool {
         let mut moved = self.protocol.step();
         // Room may have been made outside a step, by the flush after a send.
@@ -148,9 +148,10 @@ impl Member {
         protocol.flush() || moved
     }
 
-    #[inline]
-    pub(super) fn pull(&mut self) -> Option<Delivery> {
-        Some(match self.protocol.pull()? {
+    /// For when the protocol [can pull](Protocol::can_pull).
+    #[inline(never)]
+    pub(super) fn pull(&mut self) -> Delivery {
+        match self.protocol.pull().expect("there is a delivery") {
             Pulled::Message(message) => Delivery::Message(message),
             Pulled::View(view) => Delivery::View(view),
             Pulled::StateWanted(joiner, position) => {
@@ -163,7 +164,7 @@ impl Member {
             Pulled::StateStart(position) => Delivery::StateStart(position),
             Pulled::StateChunk(chunk) => Delivery::StateChunk(chunk),
             Pulled::StateEnd => Delivery::StateEnd,
-        })
+        }
     }
 
     /// Takes no more from the senders, and leaves once what they have sent is delivered.
@@ -181,7 +182,7 @@ impl Member {
     }
 
     /// As [`check`](Self::check), when there is nothing to pull.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_deliveries(&self) -> Result<()> {
         match self.protocol.donor() {
             Some((donor, true)) => {

@@ -131,16 +131,25 @@ impl Group {
     #[inline]
     pub fn recv(&mut self, deadline: impl Into<Deadline>) -> Result<Delivery> {
         let member = &mut *self.member();
-        until(member, &mut deadline.into(), "a delivery", Member::check_deliveries, Member::pull)
+        let is_ready = |member: &mut Member| member.protocol.can_pull().then_some(());
+        until(member, &mut deadline.into(), "a delivery", Member::check_deliveries, is_ready)?;
+        match member.protocol.pull_message() {
+            Some(message) => Ok(Delivery::Message(message)),
+            None => Ok(member.pull()),
+        }
     }
 
     /// As [`recv`](Self::recv), without waiting.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<Delivery>> {
-        let mut member = self.member();
-        match member.pull().or_else(|| member.step().then(|| member.pull())?) {
-            None => member.check_deliveries().map(|()| None),
-            delivery => Ok(delivery),
+        let member = &mut *self.member();
+        let can_pull = member.protocol.can_pull() || member.step() && member.protocol.can_pull();
+        if !can_pull {
+            return member.check_deliveries().map(|()| None);
+        }
+        match member.protocol.pull_message() {
+            Some(message) => Ok(Some(Delivery::Message(message))),
+            None => Ok(Some(member.pull())),
         }
     }
 
@@ -161,13 +170,13 @@ impl Group {
         until(member, &mut deadline, "leave to go", |_| Ok(()), is_out)?
     }
 
-    #[inline]
+    #[inline(always)]
     fn member(&mut self) -> BorrowedMut<'_, Member> {
         self.member.borrow_mut().expect("no user's code runs inside a group")
     }
 }
 
-#[inline]
+#[inline(always)]
 fn accept(member: &mut Member, payload: &[u8], deadline: &mut Deadline) -> Result<()> {
     if payload.len() > Group::MAX_MESSAGE {
         return Err(Error::TooLong { bytes: payload.len() });
@@ -179,7 +188,7 @@ fn accept(member: &mut Member, payload: &[u8], deadline: &mut Deadline) -> Resul
 }
 
 /// Steps until `done` gives something, or else `check` fails.
-#[inline]
+#[inline(always)]
 fn until<T>(
     member: &mut Member,
     deadline: &mut Deadline,
@@ -190,14 +199,19 @@ fn until<T>(
     if let Some(value) = done(member) {
         return Ok(value);
     }
+    // The errors are boxed so that success is not copied about at their size.
     let outcome = wait(member, deadline, |member| {
         let moved = member.step();
-        match done(member) {
-            Some(value) => Step::Done(Ok(value)),
-            None => check(member).err().map_or(moved.into(), |error| Step::Done(Err(error))),
+        match done(member).map(Ok).or_else(|| check(member).err().map(|it| Err(Box::new(it)))) {
+            Some(outcome) => Step::Done(outcome),
+            None => moved.into(),
         }
     });
-    outcome.unwrap_or_else(|| Err(member.timed_out(what)))
+    match outcome {
+        Some(Ok(value)) => Ok(value),
+        Some(Err(error)) => Err(*error),
+        None => Err(member.timed_out(what)),
+    }
 }
 
 impl Drop for Group {

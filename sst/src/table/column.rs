@@ -134,7 +134,7 @@ impl Column for Counter {
         Self(handle)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(fill: impl FnOnce(&mut [u8])) -> u64 {
         Value::<u64>::read(fill)
     }
@@ -148,7 +148,7 @@ impl Column for Flag {
         Self(handle)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(fill: impl FnOnce(&mut [u8])) -> bool {
         Value::<u64>::read(fill) != 0
     }
@@ -162,7 +162,7 @@ impl<T: Pod> Column for Value<T> {
         Self(handle, PhantomData)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(fill: impl FnOnce(&mut [u8])) -> T {
         let mut item = T::zeroed();
         fill(bytemuck::bytes_of_mut(&mut item));

@@ -60,7 +60,7 @@ impl Table {
     }
 
     /// Sets a value in our row, for the next [`put`](Self::put) to send.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn set<T: Pod>(&mut self, column: Value<T>, value: T) {
         self.replica().set(column, &value);
@@ -78,7 +78,7 @@ impl Table {
 
     /// Raises a counter in our row to `count`, for the next [`put`](Self::put) to send. A counter
     /// that is already higher stays as it is.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn advance(&mut self, counter: Counter, count: u64) {
         self.replica().advance(counter, count);
@@ -99,7 +99,7 @@ impl Table {
     ///
     /// An error names a member that has failed, or a trigger that has panicked. The put has been
     /// made all the same.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self) -> Result<()> {
         let mut replica = self.replica();
         replica.put();
@@ -184,20 +184,27 @@ impl Table {
         let outcome = wait(&mut *replica, &mut deadline.into(), |replica| {
             let moved = replica.progress();
             if let Err(panic) = replica.predicates.take_panic() {
-                return Step::Done(Err(panic));
+                return Step::Done(Err(Box::new(panic)));
             }
             let rows = Rows::new(Lent::ToPredicate(replica));
             if predicate(&rows) {
+                drop(rows);
+                replica.expect_put();
                 return Step::Done(Ok(()));
             }
             match replica.failure().or_else(|| rows.dead_end()) {
-                Some(lost) => Step::Done(Err(lost.into())),
+                Some(lost) => Step::Done(Err(Box::new(lost.into()))),
                 None => moved.into(),
             }
         });
-        outcome.unwrap_or_else(|| {
-            Err(Error::timed_out(format!("a predicate to hold on {}", replica.window.label())))
-        })
+        // The errors are boxed so that success is not copied about at their size.
+        match outcome {
+            Some(Ok(())) => Ok(()),
+            Some(Err(error)) => Err(*error),
+            None => {
+                Err(Error::timed_out(format!("a predicate to hold on {}", replica.window.label())))
+            }
+        }
     }
 
     /// Runs `trigger` when `predicate` holds, as often as `firing` says.

@@ -80,6 +80,11 @@ impl Predicates {
         self.pairs.is_empty() && self.callbacks.is_empty()
     }
 
+    #[inline]
+    pub(super) fn has_panicked(&self) -> bool {
+        !self.panics.is_empty()
+    }
+
     /// Reports each panic once.
     #[inline]
     pub(super) fn take_panic(&mut self) -> Result<()> {

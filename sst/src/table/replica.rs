@@ -11,9 +11,12 @@ use super::delivery::Syncs;
 use super::predicates::Predicates;
 use super::publisher::Publisher;
 use crate::{
-    Column, Counter, Deadline, Error, Flag, NodeId, PeerLost, Result, Schema, Selection, Sleep,
-    Value, Vector,
+    Counter, Deadline, Error, Flag, NodeId, PeerLost, Result, Schema, Selection, Sleep, Value,
+    Vector,
 };
+
+/// The words in a cache line.
+const LINE: usize = 8;
 
 /// Peers are known by their position in the window.
 #[derive(Debug)]
@@ -27,10 +30,13 @@ pub(super) struct Replica {
     pub(super) predicates: Predicates,
     /// Whether a busy link may have held some writes up.
     behind: bool,
+    /// A word of the one cache line that the last put wrote, if no wait has ended since. An answer
+    /// of several lines takes so long that the peers would take a claimed one back first.
+    last_put: Option<usize>,
 }
 
 /// One peer's link, as the publisher writes to it.
-pub(super) type Write<'a> = &'a mut dyn FnMut(usize, &[u64]) -> Result<Attempt>;
+pub(super) type Write<'a> = &'a mut dyn FnMut(usize, &[u64]) -> Result<Attempt, PeerLost>;
 
 impl Replica {
     pub(super) fn new(id: NodeId, schema: Schema, window: Window) -> Self {
@@ -44,10 +50,11 @@ impl Replica {
             syncs: vec![Syncs::default(); peers].into(),
             predicates: Predicates::default(),
             behind: false,
+            last_put: None,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(super) fn set<T: Pod>(&mut self, column: Value<T>, value: &T) {
         self.store(column.handle(), bytemuck::bytes_of(value));
@@ -62,13 +69,10 @@ impl Replica {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(super) fn advance(&mut self, counter: Counter, count: u64) {
-        let cell = self.schema.cell(counter.handle());
-        if count > Counter::read(|bytes| self.publisher.get(cell, bytes)) {
-            self.publisher.set(counter.handle(), cell, &count.to_ne_bytes());
-        }
+        self.publisher.raise(counter.handle(), self.schema.cell(counter.handle()), count);
     }
 
     #[inline]
@@ -77,23 +81,43 @@ impl Replica {
         self.store(flag.handle(), &u64::from(raised).to_ne_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn store(&mut self, entry: Handle, bytes: &[u8]) {
         self.publisher.set(entry, self.schema.cell(entry), bytes);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(&mut self) {
         self.window.refresh();
         self.behind = false;
+        let (mut lowest, mut highest) = (usize::MAX, 0);
         for peer in 0..self.frozen.len() {
-            let turns = [self.publisher.all_turns()];
-            let sent = self.window.batch(peer, |batch| {
-                self.publisher.put(peer, turns, |at, words: &[u64]| batch.write(at, words))
-            });
+            if self.window.lost(peer).is_some() {
+                continue;
+            }
+            let pushed = self.publisher.put_all(
+                peer,
+                #[inline(always)]
+                |at, words: &[u64]| {
+                    let attempt = self.window.push(peer, at, words);
+                    (lowest, highest) = (lowest.min(at), highest.max(at + words.len() - 1));
+                    attempt
+                },
+            );
+            let sent = pushed.and_then(|()| self.window.commit(peer));
             // The window remembers a loss, for `failure` to report.
             self.behind |= sent.is_ok() && self.publisher.is_behind(peer);
+        }
+        self.publisher.restart_journal(self.behind);
+        self.last_put = (lowest / LINE == highest / LINE).then_some(lowest);
+    }
+
+    /// A wait has ended. If a put followed the last one, a put like it is about to follow this.
+    #[inline(always)]
+    pub(super) fn expect_put(&mut self) {
+        if let Some(at) = self.last_put.take() {
+            (0..self.frozen.len()).for_each(|peer| self.window.claim(peer, at));
         }
     }
 
@@ -116,14 +140,13 @@ impl Replica {
     pub(super) fn send(
         &mut self,
         peer: usize,
-        writes: impl FnOnce(&mut Publisher, Write<'_>) -> Result<()>,
+        writes: impl FnOnce(&mut Publisher, Write<'_>) -> Result<(), PeerLost>,
     ) -> bool {
         let mut moved = false;
-        let sent = self.window.batch(peer, |batch| {
-            writes(&mut self.publisher, &mut |at, words| {
-                batch.write(at, words).inspect(|attempt| moved |= attempt.is_taken())
-            })
+        let pushed = writes(&mut self.publisher, &mut |at, words| {
+            self.window.push(peer, at, words).inspect(|attempt| moved |= attempt.is_taken())
         });
+        let sent = pushed.and_then(|()| self.window.commit(peer));
         self.behind |= sent.is_ok() && self.publisher.is_behind(peer);
         moved
     }
@@ -174,6 +197,12 @@ impl Replica {
     /// Reports a trigger's panic, or a failure that no callback has dealt with.
     #[inline]
     pub(super) fn check(&mut self) -> Result<()> {
+        let is_troubled = self.window.losses() > 0 || self.predicates.has_panicked();
+        if is_troubled { self.report_trouble() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn report_trouble(&mut self) -> Result<()> {
         if self.window.losses() > 0 {
             self.announce_failures();
         }

@@ -179,7 +179,10 @@ impl<'a> Rows<'a> {
     #[track_caller]
     fn read<C: Column>(&self, row: Row, column: C) -> C::Item {
         let cell = self.replica.schema.cell(column.handle());
-        C::read(|bytes| self.copy(row, cell, bytes))
+        C::read(
+            #[inline(always)]
+            |bytes| self.copy(row, cell, bytes),
+        )
     }
 
     #[inline(always)]

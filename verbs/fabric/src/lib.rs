@@ -74,7 +74,6 @@ pub mod internal {
         Attendant, Borrowed, BorrowedMut, Interest, Poller, Serve, Served, Signal, Sleeper, Step,
         may_spin, wait, wait_a_while,
     };
-    pub use crate::window::Batch;
 }
 
 /// Locks a mutex that guards no invariant a panic could break.

@@ -2,10 +2,9 @@
 
 use std::collections::VecDeque;
 
-use smallvec::SmallVec;
-
 use super::Card;
 use super::records::{Kind, Record, Records};
+use crate::group::delivery::Payload;
 use crate::group::{Message, Position, View};
 
 /// One delivery, before it is put in public terms.
@@ -31,6 +30,8 @@ pub(super) struct Deliveries {
     pub(super) state: VecDeque<Pulled>,
     /// The last one that was pulled.
     view: Option<View>,
+    /// The sequence number of the next message to be pulled.
+    next: u64,
 }
 
 impl Deliveries {
@@ -40,11 +41,12 @@ impl Deliveries {
         self.queue.size()
     }
 
-    #[inline]
-    pub(super) fn push_message(&mut self, rank: usize, mut message: Record<'_>) {
-        (message.rank, message.number) = (rank as u8, self.sequence);
-        self.queue.push_record(message);
-        self.sequence += 1;
+    /// Takes messages from the front of a queue while they are `due`, and gives how many.
+    #[inline(always)]
+    pub(super) fn take(&mut self, from: &mut Records, due: impl Fn(Record<'_>) -> bool) -> u64 {
+        let count = from.move_while(&mut self.queue, due).count;
+        self.sequence += count;
+        count
     }
 
     pub(super) fn push_notice(&mut self, notice: Pulled) {
@@ -56,22 +58,27 @@ impl Deliveries {
         *self = Self { sequence: self.sequence, ..Self::default() };
     }
 
-    /// The next message or notice.
-    #[inline]
-    pub(super) fn pull(&mut self) -> Option<Pulled> {
-        let record = self.queue.front()?;
-        let pulled = match (record.kind, &self.view) {
-            (Kind::Message, Some(view)) => Pulled::Message(Message {
-                sender: view.members()[usize::from(record.rank)],
-                position: Position { view: view.id(), sequence: record.number },
-                payload: SmallVec::from_slice(record.bytes()),
-            }),
-            _ => self.notices.pop_front().expect("a view comes first, and each mark has a notice"),
-        };
+    /// The next delivery, if it is a message.
+    #[inline(always)]
+    pub(super) fn pull_message(&mut self) -> Option<Message> {
+        let Record { rank, bytes, .. } =
+            self.queue.front().filter(|it| it.kind == Kind::Message)?;
+        let view = self.view.as_ref().expect("a view comes first");
+        let (sender, position) =
+            (view.members()[rank], Position { view: view.id(), sequence: self.next });
+        let payload = Payload::new(bytes, self.queue.short_front());
         self.queue.pop();
-        if let Pulled::View(view) = &pulled {
-            self.view = Some(view.clone());
+        self.next += 1;
+        Some(Message { sender, position, payload })
+    }
+
+    /// The next delivery, which is not a message.
+    pub(super) fn pull_notice(&mut self) -> Option<Pulled> {
+        let notice = self.notices.pop_front()?;
+        self.queue.pop();
+        if let Pulled::View(view) = &notice {
+            (self.view, self.next) = (Some(view.clone()), view.sequence());
         }
-        Some(pulled)
+        Some(notice)
     }
 }

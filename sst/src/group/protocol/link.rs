@@ -1,5 +1,6 @@
 //! What a member keeps for one other, across all the views that they share.
 
+use std::mem::take;
 use std::sync::atomic::AtomicU64;
 
 use farside_fabric::internal::encode;
@@ -8,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::Card;
 use super::change::{Decision, Report};
 use super::order::Status;
-use super::records::{Kind, Records};
-use super::ring::Ring;
+use super::records::{Kind, Records, header};
+use super::ring::{Corrupt, Ring};
 use crate::PeerLost;
 
 /// A window between two members.
@@ -19,8 +20,16 @@ pub(in crate::group) trait Wire {
 
     fn inbox(&self) -> &[AtomicU64];
 
-    /// Lets [`Ring::send`] write. True if anything happened.
-    fn send(&mut self, ring: &mut Ring, from: &mut Records) -> bool;
+    /// Says that word `at` is about to be written.
+    fn claim(&self, _at: usize) {}
+
+    /// False if the link is busy. One that is lost takes everything.
+    fn write(&mut self, at: usize, words: &[u64]) -> bool;
+
+    /// Sends off what was written, and wakes the peer. False if the link turns out to be lost.
+    fn commit(&mut self) -> bool {
+        true
+    }
 
     /// Gives why it was lost, if it was.
     fn close(self, how: Parting) -> Option<PeerLost>;
@@ -66,11 +75,13 @@ pub(in crate::group) struct Link<W> {
     pub(super) ring: Ring,
     pub(super) inbox: Records,
     pub(super) outbox: Records,
+    /// Whether a record has gone past the outbox since the last send.
+    has_posted: bool,
     /// Its rank in our view, if it is a member.
     pub(super) rank: Option<usize>,
     /// The view that its records are of.
     pub(super) view: u64,
-    /// The last status of ours in the outbox or beyond, and how many words may be ahead of it.
+    /// The last status of ours in the outbox or beyond, and how many bytes may be ahead of it.
     pub(super) told: Status,
     status_behind: usize,
     pub(super) hello: Option<(u64, Vec<Card>)>,
@@ -89,6 +100,7 @@ impl<W: Wire> Link<W> {
             ring: Ring::new(ring_words),
             inbox: Records::default(),
             outbox: Records::default(),
+            has_posted: false,
             rank: None,
             view: 0,
             told: Status::default(),
@@ -104,24 +116,51 @@ impl<W: Wire> Link<W> {
         self.outbox.push(Kind::Control, 0, &encode(control));
     }
 
-    /// A link that is behind is queued one status at a time, however often ours changes.
-    #[inline]
-    pub(super) fn tell_status(&mut self, status: Status) {
-        if status != self.told && self.status_behind == 0 {
-            self.outbox.push(Kind::Status, status.clock, &status.have.to_ne_bytes());
-            (self.told, self.status_behind) = (status, self.outbox.words().len());
+    /// Moves what has landed to the inbox.
+    #[inline(always)]
+    pub(super) fn receive(&mut self) -> Result<(), Corrupt> {
+        self.ring.receive(&self.wire, &mut self.inbox)
+    }
+
+    /// Writes the first record after a send straight to the ring, if it can. Any others are queued,
+    /// to go as one frame.
+    #[inline(always)]
+    pub(super) fn post(&mut self, record: &[u64]) {
+        let is_first = !self.has_posted && self.outbox.is_empty();
+        if is_first && self.ring.send_whole(record, &mut self.wire) {
+            self.has_posted = true;
+        } else {
+            self.outbox.push_words(record);
         }
     }
 
-    /// True if anything was written.
-    #[inline]
+    /// A link that is behind is queued one status at a time, however often ours changes.
+    #[inline(always)]
+    pub(super) fn tell_status(&mut self, status: Status) {
+        if status != self.told && self.status_behind == 0 {
+            self.post(&[header(Kind::Status, 0, size_of::<u64>()), status.clock, status.have]);
+            (self.told, self.status_behind) = (status, self.outbox.size());
+        }
+    }
+
+    /// Sends what was posted, and as much of the outbox as has room. True if anything happened.
+    #[inline(always)]
     pub(super) fn send(&mut self) -> bool {
-        if !self.ring.is_due(&self.outbox) {
+        let (has_posted, is_due) = (take(&mut self.has_posted), self.ring.is_due(&self.outbox));
+        if !has_posted && !is_due {
             return false;
         }
-        let before = self.outbox.words().len();
-        let moved = self.wire.send(&mut self.ring, &mut self.outbox);
-        self.status_behind = self.status_behind.saturating_sub(before - self.outbox.words().len());
+        let moved = is_due && self.send_outbox();
+        let is_lost = !self.wire.commit();
+        self.ring.claim_ahead(&self.wire);
+        has_posted || moved || is_lost
+    }
+
+    #[inline(never)]
+    fn send_outbox(&mut self) -> bool {
+        let before = self.outbox.size();
+        let moved = self.ring.send(&mut self.outbox, &mut self.wire);
+        self.status_behind = self.status_behind.saturating_sub(before - self.outbox.size());
         moved
     }
 

@@ -23,12 +23,13 @@ pub(super) use self::deliveries::Pulled;
 use self::link::Control;
 pub(super) use self::link::{Link, Parting, Wire};
 use self::order::{Order, Status};
-use self::records::Kind;
-pub(super) use self::records::Records;
+pub(super) use self::records::SHORT;
+use self::records::{Kind, Records};
 pub(super) use self::ring::Ring;
 use self::state::Awaited;
 #[cfg(test)]
 use super::simulation::planted;
+use crate::group::Message;
 use crate::{Peer, PeerLost};
 
 pub(super) const MAX_MEMBERS: usize = Ranks::CAPACITY;
@@ -181,19 +182,40 @@ impl<W: Wire> Protocol<W> {
             None => membership.multicast(&mut self.links, payload),
             Some(_) => self.held.push(Kind::Message, 0, payload),
         }
-        (self.accepted, self.is_stirred) = (self.accepted + 1, true);
+        self.accepted += 1;
+        // Nothing follows from it until another member answers.
+        self.is_stirred |= membership.members.len() == 1;
         true
     }
 
-    #[inline]
+    /// Whether [`pull`](Self::pull) has anything to give.
+    #[inline(always)]
+    pub(super) fn can_pull(&self) -> bool {
+        !self.deliveries.state.is_empty()
+            || self.deliveries.size() > 0 && self.awaited.donor().is_none()
+    }
+
     pub(super) fn pull(&mut self) -> Option<Pulled> {
-        if !self.deliveries.state.is_empty() || self.awaited.donor().is_some() {
+        if self.is_taking_state() {
             return self.pull_state();
         }
-        let was_behind = self.is_behind();
-        let pulled = self.deliveries.pull();
-        self.is_stirred |= was_behind && !self.is_behind();
-        pulled
+        self.pull_message().map(Pulled::Message).or_else(|| self.deliveries.pull_notice())
+    }
+
+    /// As [`pull`](Self::pull), if that would give a message.
+    #[inline(always)]
+    pub(super) fn pull_message(&mut self) -> Option<Message> {
+        if self.is_taking_state() {
+            return None;
+        }
+        // This may be the one that ends it.
+        self.is_stirred |= self.is_behind();
+        self.deliveries.pull_message()
+    }
+
+    #[inline(always)]
+    fn is_taking_state(&self) -> bool {
+        !self.deliveries.state.is_empty() || self.awaited.donor().is_some()
     }
 
     /// Whether the application has so much to pull that it holds the group back.
@@ -232,7 +254,7 @@ impl<W: Wire> Protocol<W> {
             let link = &mut self.links[position];
             // First, so that what it wrote before it went is still read.
             let is_lost = link.wire.is_lost();
-            let read = link.ring.receive(link.wire.inbox(), &mut link.inbox).or(Err(Malformed));
+            let read = link.receive().or(Err(Malformed));
             let handled = if link.inbox.is_empty() { Ok(()) } else { self.handle_inbox(position) };
             if is_lost || read.and(handled).is_err() {
                 self.links[position].parting = Some(Parting::Abrupt);
@@ -243,7 +265,7 @@ impl<W: Wire> Protocol<W> {
     }
 
     /// The part of a step that does not read.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flush(&mut self) -> bool {
         let mut moved = self.is_stirred;
         while std::mem::take(&mut self.is_stirred) {
@@ -253,17 +275,21 @@ impl<W: Wire> Protocol<W> {
             Phase::Member(membership) => Some(membership.order.status()),
             _ => None,
         };
+        let mut is_any_parting = false;
         for link in &mut self.links {
-            status.filter(|_| link.rank.is_some()).inspect(|&status| link.tell_status(status));
+            if let (Some(status), Some(_)) = (status, link.rank) {
+                link.tell_status(status);
+            }
             moved |= link.send();
+            is_any_parting |= link.parting.is_some();
         }
-        if moved {
+        if moved && is_any_parting {
             self.close_links();
         }
         moved
     }
 
-    #[inline]
+    #[cold]
     fn close_links(&mut self) {
         let is_done = |link: &mut Link<W>| match link.parting {
             Some(Parting::Gentle) => link.is_drained(),
@@ -275,7 +301,7 @@ impl<W: Wire> Protocol<W> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn handle_inbox(&mut self, position: usize) -> Result<(), Malformed> {
         loop {
             let link = &mut self.links[position];
@@ -286,18 +312,22 @@ impl<W: Wire> Protocol<W> {
                 _ => None,
             };
             match (record.kind, sender) {
-                (Kind::Message, Some((it, rank))) => it.order.handle_message(rank, record),
+                (Kind::Message, Some((_, rank))) if record.rank != rank => return Err(Malformed),
+                (Kind::Message, Some((it, rank))) => {
+                    it.order.handle_messages(rank, &mut link.inbox);
+                    continue;
+                }
                 (Kind::Status, Some((it, rank))) => {
-                    let have = u64::from_ne_bytes(record.bytes().try_into().or(Err(Malformed))?);
+                    let have = u64::from_ne_bytes(record.bytes.try_into().or(Err(Malformed))?);
                     it.order.handle_status(rank, Status { clock: record.number, have });
                 }
                 (Kind::Message | Kind::Status, None) => {}
                 (Kind::Chunk, _) => {
-                    let (view, chunk) = (record.number, record.bytes().to_vec());
+                    let (view, chunk) = (record.number, record.bytes.to_vec());
                     self.handle_chunk(position, view, chunk);
                 }
                 (Kind::Control, _) => {
-                    let control: Control = decode(record.bytes()).or(Err(Malformed))?;
+                    let control: Control = decode(record.bytes).or(Err(Malformed))?;
                     self.handle_control(position, control)?;
                 }
             }
@@ -305,7 +335,7 @@ impl<W: Wire> Protocol<W> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn conclude(&mut self) {
         let is_behind = self.is_behind() && !self.is_discarding;
         let Phase::Member(membership) = &mut self.phase else { return self.get_ready() };
@@ -313,7 +343,7 @@ impl<W: Wire> Protocol<W> {
             membership.order.acknowledge();
         }
         let stable = membership.order.stable();
-        self.confirmed += membership.release(stable, &mut self.deliveries);
+        self.confirmed += membership.order.release(stable, &mut self.deliveries);
         if self.is_discarding {
             self.deliveries.clear();
         }
@@ -327,25 +357,14 @@ impl<W: Wire> Protocol<W> {
 }
 
 impl Membership {
-    #[inline]
-    fn multicast<W>(&mut self, links: &mut [Link<W>], payload: &[u8]) {
-        let round = self.order.add_own(payload);
+    #[inline(always)]
+    fn multicast<W: Wire>(&mut self, links: &mut [Link<W>], payload: &[u8]) {
+        let (round, record) = self.order.add_own(payload);
         for link in links.iter_mut().filter(|link| link.rank.is_some()) {
-            link.outbox.push(Kind::Message, round, payload);
+            link.post(record);
             // The message says as much.
             link.told.clock = round;
         }
-    }
-
-    /// Gives how many of them were ours.
-    #[inline]
-    fn release(&mut self, last: u64, deliveries: &mut Deliveries) -> u64 {
-        let mut ours = 0;
-        self.order.release(last, |rank, message| {
-            deliveries.push_message(rank, message);
-            ours += u64::from(rank == self.us);
-        });
-        ours
     }
 
     fn hello(&self) -> Control {

@@ -9,6 +9,7 @@
 //!
 //! A message is delivered once all members have it, so whatever one delivers, any other still can.
 
+use super::deliveries::Deliveries;
 use super::records::{Kind, Record, Records};
 use super::{Bug, planted};
 
@@ -16,9 +17,12 @@ use super::{Bug, planted};
 pub(super) struct Order {
     rows: Box<[Row]>,
     us: usize,
+    /// The last round that has been delivered.
+    released: u64,
 }
 
 #[derive(Debug, Default)]
+#[repr(align(64))]
 struct Row {
     status: Status,
     /// Its messages that are not delivered yet.
@@ -33,7 +37,7 @@ pub(super) struct Status {
 
 impl Order {
     pub(super) fn new(members: usize, us: usize) -> Self {
-        Self { rows: (0..members).map(|_| Row::default()).collect(), us }
+        Self { rows: (0..members).map(|_| Row::default()).collect(), us, released: 0 }
     }
 
     #[inline]
@@ -47,19 +51,21 @@ impl Order {
         self.rows[self.us].pending.size()
     }
 
-    /// Gives a message of ours its round.
-    #[inline]
-    pub(super) fn add_own(&mut self, payload: &[u8]) -> u64 {
-        let row = &mut self.rows[self.us];
-        row.status.clock += 1;
-        row.pending.push(Kind::Message, row.status.clock, payload);
-        row.status.clock
+    /// Gives a message of ours its round. That is given back, with the record to send.
+    #[inline(always)]
+    pub(super) fn add_own(&mut self, bytes: &[u8]) -> (u64, &[u64]) {
+        let (Row { status, pending }, rank) = (&mut self.rows[self.us], self.us);
+        status.clock += 1;
+        let number = status.clock;
+        (number, pending.push_record(Record { kind: Kind::Message, rank, number, bytes }))
     }
 
-    #[inline]
-    pub(super) fn handle_message(&mut self, from: usize, message: Record<'_>) {
-        self.rows[from].status.clock = message.number;
-        self.rows[from].pending.push_record(message);
+    /// Takes the messages at the front of a member's `inbox`, of which there is at least one.
+    #[inline(always)]
+    pub(super) fn handle_messages(&mut self, from: usize, inbox: &mut Records) {
+        let row = &mut self.rows[from];
+        let is_message = |it: Record<'_>| it.kind == Kind::Message && it.rank == from;
+        row.status.clock = inbox.move_while(&mut row.pending, is_message).last;
     }
 
     #[inline]
@@ -70,10 +76,14 @@ impl Order {
     /// Passes our turns, and says that we have what we have.
     #[inline]
     pub(super) fn acknowledge(&mut self) {
-        let clocks = || self.rows.iter().map(|row| row.status.clock);
-        let clock = clocks().max().unwrap_or(0);
-        let others = clocks().enumerate().filter(|&(rank, _)| rank != self.us);
-        let have = others.map(|(_, clock)| clock).min().unwrap_or(clock);
+        let (mut clock, mut slowest) = (0, u64::MAX);
+        for (rank, row) in self.rows.iter().enumerate() {
+            clock = row.status.clock.max(clock);
+            if rank != self.us {
+                slowest = row.status.clock.min(slowest);
+            }
+        }
+        let have = slowest.min(clock);
         self.rows[self.us].status = Status { clock, have };
     }
 
@@ -99,19 +109,39 @@ impl Order {
             .unwrap_or_else(|| behind(|it| it.have))
     }
 
-    /// Hands over the messages up to a round, in order, each with its sender's rank.
-    #[inline]
-    pub(super) fn release(&mut self, last: u64, mut deliver: impl FnMut(usize, Record<'_>)) {
-        loop {
-            let fronts = self.rows.iter().enumerate();
-            let fronts = fronts.filter_map(|(rank, row)| Some((rank, row.pending.front()?)));
-            let next = fronts.min_by_key(|(_, message)| message.number);
-            let Some((rank, message)) = next.filter(|(_, message)| message.number <= last) else {
-                return;
-            };
-            deliver(rank, message);
-            self.rows[rank].pending.pop();
+    /// Delivers the messages up to a round, in order. Gives how many of them were ours.
+    #[inline(always)]
+    pub(super) fn release(&mut self, last: u64, to: &mut Deliveries) -> u64 {
+        let mut ours = 0;
+        if last > self.released {
+            self.released = last;
+            let end = (last, usize::MAX);
+            while let [first @ (_, rank), rival] = self.earliest_two(end)
+                && first < end
+            {
+                let count = to.take(&mut self.rows[rank].pending, |it| (it.number, rank) < rival);
+                ours += if rank == self.us { count } else { 0 };
+                if rival == end {
+                    break;
+                }
+            }
         }
+        ours
+    }
+
+    /// The round and rank of the earliest message, and of the earliest from another sender. Neither
+    /// is later than `end`.
+    #[inline(always)]
+    fn earliest_two(&self, end: (u64, usize)) -> [(u64, usize); 2] {
+        let mut earliest = [end; 2];
+        for (rank, row) in self.rows.iter().enumerate() {
+            match row.pending.front().map(|message| (message.number, rank)) {
+                Some(place) if place < earliest[0] => earliest = [place, earliest[0]],
+                Some(place) if place < earliest[1] => earliest[1] = place,
+                _ => {}
+            }
+        }
+        earliest
     }
 
     /// Our own messages that this view did not deliver.

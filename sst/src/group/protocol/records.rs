@@ -7,10 +7,12 @@
 /// What an empty queue keeps, in words.
 const IDLE_CAPACITY: usize = 1 << 17;
 const HEADER_WORDS: usize = 2;
+/// A payload of up to so many bytes can be copied out at this fixed length, with no call.
+pub(in crate::group) const SHORT: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
-    /// Its number is its round, or once it is ready to deliver, its sequence number.
+    /// Its number is its round.
     Message,
     /// Its number is the sender's clock, and its payload what it has.
     Status,
@@ -23,24 +25,27 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Record<'a> {
     pub(super) kind: Kind,
-    /// Among deliveries, that of the sender.
-    pub(super) rank: u8,
+    /// That of a message's sender.
+    pub(super) rank: usize,
     pub(super) number: u64,
-    length: usize,
-    payload: &'a [u64],
+    pub(super) bytes: &'a [u8],
 }
 
-impl Record<'_> {
-    #[inline]
-    pub(super) fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(self.payload)[..self.length]
-    }
+/// Records that are next to each other at the front of a queue.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Run {
+    pub(super) count: u64,
+    /// The number of the last.
+    pub(super) last: u64,
+    words: usize,
 }
 
 #[derive(Debug, Default)]
-pub(in crate::group) struct Records {
-    words: Vec<u64>,
+pub(super) struct Records {
+    /// The queue is `head..tail`. Unless it is empty, at least `SHORT` stale bytes follow.
+    buffer: Vec<u64>,
     head: usize,
+    tail: usize,
 }
 
 impl Records {
@@ -53,69 +58,133 @@ impl Records {
     /// In bytes.
     #[inline]
     pub(super) fn size(&self) -> usize {
-        8 * self.words().len()
+        8 * (self.tail - self.head)
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.words.is_empty()
-    }
-
-    #[inline]
-    pub(super) fn push(&mut self, kind: Kind, number: u64, bytes: &[u8]) {
-        self.words.extend([(bytes.len() as u64) << 16 | kind as u64, number]);
-        let (whole, rest) = bytes.as_chunks();
-        self.words.extend(whole.iter().map(|word| u64::from_ne_bytes(*word)));
-        if !rest.is_empty() {
-            let mut last = [0; 8];
-            last[..rest.len()].copy_from_slice(rest);
-            self.words.push(u64::from_ne_bytes(last));
-        }
-    }
-
-    #[inline]
-    pub(super) fn push_record(&mut self, record: Record<'_>) {
-        let Record { kind, rank, number, length, payload } = record;
-        self.words.extend([(length as u64) << 16 | u64::from(rank) << 8 | kind as u64, number]);
-        self.words.extend_from_slice(payload);
-    }
-
-    /// `None` also while the first record has only partly arrived.
-    #[inline]
-    pub(super) fn front(&self) -> Option<Record<'_>> {
-        let (&[header, number], rest) = self.words().split_first_chunk()?;
-        let length = (header >> 16) as usize;
-        let kind = [Kind::Message, Kind::Status, Kind::Chunk, Kind::Control][header as usize & 3];
-        let payload = rest.get(..length.div_ceil(8))?;
-        Some(Record { kind, rank: (header >> 8) as u8, number, length, payload })
-    }
-
-    /// For when there is a [`front`](Self::front).
-    #[inline]
-    pub(super) fn pop(&mut self) {
-        self.consume(Self::size_of((self.words[self.head] >> 16) as usize) / 8);
+        self.head == self.tail
     }
 
     #[inline]
     pub(super) fn words(&self) -> &[u64] {
-        &self.words[self.head..]
+        &self.buffer[self.head..self.tail]
     }
 
-    #[inline]
-    pub(super) fn extend(&mut self, words: impl IntoIterator<Item = u64>) {
-        self.words.extend(words);
+    /// Adds a record that is no member's message.
+    pub(super) fn push(&mut self, kind: Kind, number: u64, bytes: &[u8]) {
+        self.push_record(Record { kind, rank: 0, number, bytes });
     }
 
-    #[inline]
+    /// Gives the words that it has become.
+    #[inline(always)]
+    pub(super) fn push_record(&mut self, record: Record<'_>) -> &[u64] {
+        let Record { kind, rank, number, bytes } = record;
+        let words = self.append(HEADER_WORDS + bytes.len().div_ceil(8));
+        // The padding.
+        words[words.len() - 1] = 0;
+        words[0] = header(kind, rank, bytes.len());
+        words[1] = number;
+        bytemuck::cast_slice_mut(&mut words[HEADER_WORDS..])[..bytes.len()].copy_from_slice(bytes);
+        words
+    }
+
+    #[inline(never)]
+    pub(super) fn push_words(&mut self, words: &[u64]) {
+        self.append(words.len()).copy_from_slice(words);
+    }
+
+    /// Adds so many words, for the caller to fill.
+    #[inline(always)]
+    pub(super) fn append(&mut self, words: usize) -> &mut [u64] {
+        if self.tail + words + SHORT / 8 > self.buffer.len() {
+            self.make_room(words + SHORT / 8);
+        }
+        let start = self.tail;
+        self.tail += words;
+        &mut self.buffer[start..][..words]
+    }
+
+    #[cold]
+    fn make_room(&mut self, words: usize) {
+        const GROWTH: usize = 512;
+        // Moving fewer words than were consumed keeps this constant time on average.
+        if 4 * self.head >= 3 * self.tail {
+            self.buffer.copy_within(self.head..self.tail, 0);
+            (self.head, self.tail) = (0, self.tail - self.head);
+        }
+        self.buffer.resize(self.buffer.len().max(self.tail + words + GROWTH), 0);
+    }
+
+    /// `None` also while the first record has only partly arrived.
+    #[inline(always)]
+    pub(super) fn front(&self) -> Option<Record<'_>> {
+        parse(self.words())
+    }
+
+    /// For when there is a [`front`](Self::front): its payload, and then whatever follows.
+    #[inline(always)]
+    pub(super) fn short_front(&self) -> &[u64; SHORT / 8] {
+        let payload = &self.buffer[self.head + HEADER_WORDS..];
+        payload.first_chunk().expect("stale bytes follow the last record")
+    }
+
+    /// For when there is a [`front`](Self::front).
+    #[inline(always)]
+    pub(super) fn pop(&mut self) {
+        self.consume(Self::size_of((self.buffer[self.head] >> 16) as usize) / 8);
+    }
+
+    /// Moves records to the back of another queue, for as long as they are `wanted`.
+    #[inline(always)]
+    pub(super) fn move_while(&mut self, to: &mut Self, wanted: impl Fn(Record<'_>) -> bool) -> Run {
+        let (words, mut run) = (self.words(), Run::default());
+        while let Some(record) = parse(&words[run.words..]).filter(|&record| wanted(record)) {
+            let words = run.words + Self::size_of(record.bytes.len()) / 8;
+            run = Run { count: run.count + 1, last: record.number, words };
+        }
+        if run.words == words.len() && to.is_empty() {
+            std::mem::swap(self, to);
+        } else {
+            to.push_words(&words[..run.words]);
+            self.consume(run.words);
+        }
+        run
+    }
+
+    #[inline(always)]
     pub(super) fn consume(&mut self, words: usize) {
         self.head += words;
-        if self.head == self.words.len() {
-            self.head = 0;
-            self.words.clear();
-            self.words.shrink_to(IDLE_CAPACITY);
-        } else if self.head >= 1024 && 4 * self.head >= 3 * self.words.len() {
-            // Moving fewer words than were consumed keeps this constant time on average.
-            self.words.drain(..std::mem::take(&mut self.head));
+        if self.is_empty() {
+            (self.head, self.tail) = (0, 0);
+            if self.buffer.len() > IDLE_CAPACITY {
+                self.shrink();
+            }
         }
     }
+
+    #[cold]
+    fn shrink(&mut self) {
+        self.buffer.truncate(IDLE_CAPACITY);
+        self.buffer.shrink_to_fit();
+    }
+}
+
+/// The first word of a record with so many bytes.
+#[inline(always)]
+pub(super) fn header(kind: Kind, rank: usize, length: usize) -> u64 {
+    (length as u64) << 16 | (rank as u64) << 8 | kind as u64
+}
+
+#[inline(always)]
+fn parse(words: &[u64]) -> Option<Record<'_>> {
+    let (&[header, number], rest) = words.split_first_chunk()?;
+    let kind = match header & 3 {
+        0 => Kind::Message,
+        1 => Kind::Status,
+        2 => Kind::Chunk,
+        _ => Kind::Control,
+    };
+    let bytes = bytemuck::cast_slice(rest).get(..(header >> 16) as usize)?;
+    Some(Record { kind, rank: usize::from((header >> 8) as u8), number, bytes })
 }

@@ -68,6 +68,7 @@ impl<W: Wire> Protocol<W> {
     }
 
     /// The donor that we wait for, and whether it has given up.
+    #[inline]
     pub(in crate::group) fn donor(&self) -> Option<(Card, bool)> {
         self.awaited.donor().map(|donor| (donor, matches!(self.awaited, Awaited::Refused(_))))
     }

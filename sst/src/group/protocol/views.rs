@@ -141,7 +141,7 @@ impl<W: Wire> Protocol<W> {
         let mut unsent = Records::default();
         let was_member = match std::mem::replace(&mut self.phase, Phase::Joining(None)) {
             Phase::Member(mut old) if stays => {
-                self.confirmed += old.release(decision.cut, &mut self.deliveries);
+                self.confirmed += old.order.release(decision.cut, &mut self.deliveries);
                 if !planted(Bug::ForgetsLeftovers) {
                     unsent = old.order.into_leftovers();
                 }
@@ -210,7 +210,7 @@ impl<W: Wire> Protocol<W> {
 
         for queue in [&mut unsent, &mut self.held] {
             while let Some(message) = queue.front() {
-                membership.multicast(&mut self.links, message.bytes());
+                membership.multicast(&mut self.links, message.bytes);
                 queue.pop();
             }
         }

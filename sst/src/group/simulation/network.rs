@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use fastrand::Rng;
 
 use crate::PeerLost;
-use crate::group::protocol::{Parting, Records, Ring, Wire};
+use crate::group::protocol::{Parting, Ring, Wire};
 
 /// The writes from one end of a link to the other.
 pub(super) struct Direction {
@@ -102,15 +102,13 @@ impl Wire for End {
         &self.inbox
     }
 
-    fn send(&mut self, ring: &mut Ring, from: &mut Records) -> bool {
+    fn write(&mut self, at: usize, words: &[u64]) -> bool {
         let mut link = self.outgoing.borrow_mut();
-        ring.send(from, |at, words| {
-            let is_busy = !link.writes.is_empty() && link.random.u8(..8) == 0;
-            if !is_busy && !link.is_ended {
-                link.writes.push_back((at..).zip(words.iter().copied()).collect());
-            }
-            !is_busy
-        })
+        let is_busy = !link.writes.is_empty() && link.random.u8(..8) == 0;
+        if !is_busy && !link.is_ended {
+            link.writes.push_back((at..).zip(words.iter().copied()).collect());
+        }
+        !is_busy
     }
 
     fn close(self, how: Parting) -> Option<PeerLost> {

@@ -17,7 +17,14 @@ pub(super) struct Publisher {
     draft: Box<[u64]>,
     order: Order,
     peers: Box<[Subscriber]>,
+    /// A short cut for the usual put, of a few entries that were set in the order of their turns.
+    /// While it is open it has all that any peer lacks, and no link is behind.
+    journal: Vec<(usize, Cell)>,
+    is_journal_open: bool,
 }
+
+/// The most entries in the journal.
+const JOURNAL: usize = 8;
 
 #[derive(Debug)]
 struct Order {
@@ -71,7 +78,8 @@ impl Publisher {
             outbox: Outbox { versions: vec![0; order.entries].into(), backlog: VecDeque::new() },
         };
         let peers = (0..peers).map(subscriber).collect();
-        Self { draft: vec![0; schema.own_words()].into(), order, peers }
+        let (draft, journal) = (vec![0; schema.own_words()].into(), Vec::with_capacity(JOURNAL));
+        Self { draft, order, peers, journal, is_journal_open: true }
     }
 
     #[inline]
@@ -81,12 +89,55 @@ impl Publisher {
 
     #[inline(always)]
     pub(super) fn set(&mut self, entry: Handle, cell: Cell, value: &[u8]) {
-        let turn = self.turn(entry);
         let draft = &mut bytemuck::cast_slice_mut(&mut self.draft[cell.own()])[..value.len()];
         if draft != value {
             draft.copy_from_slice(value);
+            self.note_change(entry, cell);
+        }
+    }
+
+    /// Sets a counter, unless it is as high already.
+    #[inline(always)]
+    pub(super) fn raise(&mut self, counter: Handle, cell: Cell, count: u64) {
+        let draft = &mut self.draft[cell.own().start];
+        if count > *draft {
+            *draft = count;
+            self.note_change(counter, cell);
+        }
+    }
+
+    #[inline(always)]
+    fn note_change(&mut self, entry: Handle, cell: Cell) {
+        let turn = self.turn(entry);
+        // Neighbours in a vector are left to the sets, which send them as one write.
+        let follows = |&(last, _): &(usize, Cell)| turn > last + usize::from(entry.element > 0);
+        let has_room = self.is_journal_open && self.journal.len() < JOURNAL;
+        if has_room && self.journal.last().is_none_or(follows) {
+            self.journal.push((turn, cell));
+        } else {
+            self.mark(turn);
+        }
+    }
+
+    #[inline(never)]
+    fn mark(&mut self, turn: usize) {
+        self.close_journal();
+        self.peers.iter_mut().for_each(|peer| peer.changed.insert(turn));
+    }
+
+    #[inline]
+    fn close_journal(&mut self) {
+        self.is_journal_open = false;
+        while let Some((turn, _)) = self.journal.pop() {
             self.peers.iter_mut().for_each(|peer| peer.changed.insert(turn));
         }
+    }
+
+    /// For when every peer that is left has been put the whole row.
+    #[inline]
+    pub(super) fn restart_journal(&mut self, is_any_behind: bool) {
+        self.journal.clear();
+        self.is_journal_open = !is_any_behind;
     }
 
     #[inline]
@@ -103,14 +154,36 @@ impl Publisher {
         0..self.order.first_guard
     }
 
-    /// Sends one peer what has changed among `turns`, or keeps it for when its link has room.
+    /// As [`put`](Self::put) for the whole row. It must be done for every peer, and be followed by
+    /// [`restart_journal`](Self::restart_journal).
     #[inline(always)]
+    pub(super) fn put_all<E>(&mut self, peer: usize, mut link: impl Link<E>) -> Result<(), E> {
+        if !self.is_journal_open {
+            return self.put(peer, [self.all_turns()], link);
+        }
+        let Outbox { versions, backlog } = &mut self.peers[peer].outbox;
+        for &(turn, cell) in &self.journal {
+            if cell.is_narrow() {
+                // With its length known, this is one store.
+                write(backlog, cell.shared(), &[self.draft[cell.own().start]], &mut link)?;
+            } else {
+                cell.write(&self.draft[cell.own()], &mut versions[turn], |at, words| {
+                    write(backlog, at, words, &mut link)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends one peer what has changed among `turns`, or keeps it for when its link has room.
+    #[inline(never)]
     pub(super) fn put<E>(
         &mut self,
         peer: usize,
         turns: impl IntoIterator<Item = Range<usize>>,
         mut link: impl Link<E>,
     ) -> Result<(), E> {
+        self.close_journal();
         if self.is_behind(peer) {
             self.hold(peer, turns);
             return self.catch_up(peer, link);
@@ -136,6 +209,7 @@ impl Publisher {
 
     /// Tells one peer our count of syncs with it, behind all that it has been put.
     pub(super) fn sync<E>(&mut self, peer: usize, count: u64, link: impl Link<E>) -> Result<(), E> {
+        self.close_journal();
         self.peers[peer].sync_due = Some(count);
         self.catch_up(peer, link)
     }

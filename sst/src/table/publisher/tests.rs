@@ -109,6 +109,42 @@ proptest! {
             prop_assert_eq!(model.read(peer), expected);
         }
     }
+
+    #[test]
+    fn the_journal_makes_the_same_writes_as_the_sets(
+        puts in prop::collection::vec((prop::collection::vec(0..7_usize, 0..4), 0..12_usize), 1..40)
+    ) {
+        let writes = |uses_journal: bool| {
+            let (mut model, mut writes) = (Model::new(), Vec::new());
+            let entries = model.entries();
+            for (round, (changes, room)) in (1_u64..).zip(&puts) {
+                for entry in changes.iter().map(|&n| entries[n]) {
+                    let cell = model.schema.cell(entry);
+                    let value = vec![round; cell.own().len()];
+                    model.publisher.set(entry, cell, bytemuck::cast_slice(&value));
+                }
+                let (publisher, full) = (&mut model.publisher, writes.len() + room);
+                for peer in 0..2 {
+                    let link = |at: usize, words: &[u64]| {
+                        if writes.len() == full {
+                            return Ok(Attempt::Busy);
+                        }
+                        writes.push((peer, at, words.to_vec()));
+                        Ok::<_, Infallible>(Attempt::Taken)
+                    };
+                    let Ok(()) = match uses_journal {
+                        true => publisher.put_all(peer, link),
+                        false => publisher.put(peer, [publisher.all_turns()], link),
+                    };
+                }
+                if uses_journal {
+                    publisher.restart_journal(publisher.is_behind(0) || publisher.is_behind(1));
+                }
+            }
+            writes
+        };
+        prop_assert_eq!(writes(true), writes(false));
+    }
 }
 
 #[test]

@@ -15,7 +15,7 @@ use super::broken;
 use super::staged::{Link, LinkOpening, MOST_REQUESTS, Mark, RETRY_BUDGET, SPARE_BUFFERS, Shape};
 use crate::link::{Opening, then};
 use crate::wait::{Interest, Poller};
-use crate::window::Pane;
+use crate::window::{AnyPane, Pane};
 use crate::{Attempt, Node, Peer, Result, Sleep};
 
 const WORD: usize = size_of::<u64>();
@@ -28,18 +28,14 @@ const LONGEST_NAP: Duration = Duration::from_secs(1);
 /// The pace of the slowest link that we allow for: a megabyte a second.
 const TIME_PER_BYTE: Duration = Duration::from_micros(1);
 
-pub(crate) fn open_pane(
-    node: &Node,
-    _: Peer,
-    words: usize,
-) -> Result<Box<dyn Opening<Box<dyn Pane>>>> {
+pub(crate) fn open_pane(node: &Node, _: Peer, words: usize) -> Result<Box<dyn Opening<AnyPane>>> {
     let shape = shape(words);
     // A request to be woken can wait behind a full staging ring, and so can the last write that
     // the peer makes before the request lands.
     let backlog = (shape.staging_buffers * shape.buffer_len).try_into().unwrap_or(u32::MAX);
     let uncertain_for = 2 * (RETRY_BUDGET + TIME_PER_BYTE * backlog);
     Ok(then(LinkOpening::new(node, shape)?, move |(link, exposed)| {
-        Ok(Box::new(RdmaPane {
+        Ok(AnyPane::Remote(Box::new(RdmaPane {
             link: Some(link),
             exposed,
             committed: Mark::FIRST_CONTACT,
@@ -48,7 +44,7 @@ pub(crate) fn open_pane(
             requests_made: 0,
             open_request: None,
             uncertain_for,
-        }) as Box<dyn Pane>)
+        })))
     }))
 }
 

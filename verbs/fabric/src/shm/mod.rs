@@ -30,6 +30,6 @@ pub use cache::copy_short;
 pub use channel::Channel as ShmChannel;
 pub use key::Permit;
 pub use memory::SharedMemory;
-pub(crate) use pane::open_pane;
+pub(crate) use pane::{ShmPane, open_pane};
 pub use peer_memory::PeerMemory;
 pub use sender::Sender as ShmSender;

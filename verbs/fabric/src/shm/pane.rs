@@ -3,27 +3,37 @@
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use super::barrier::heavy_barrier;
+use super::cache::claim;
 use super::link::{Link, LinkOpening};
 use crate::link::{Opening, then};
 use crate::wait::Poller;
-use crate::window::Pane;
+use crate::window::{AnyPane, Pane};
 use crate::{Attempt, Error, Node, Peer, Result, Sleep};
 
 pub(crate) fn open_pane(
     node: &Node,
     peer: Peer,
     words: usize,
-) -> Result<Box<dyn Opening<Box<dyn Pane>>>> {
+) -> Result<Box<dyn Opening<AnyPane>>> {
     Ok(then(LinkOpening::new(node, peer, words)?, move |link| {
-        Ok(Box::new(ShmPane { link, words, frozen: None }) as Box<dyn Pane>)
+        let link = Link { incoming: link.incoming.split_at(words).0, ..link };
+        Ok(AnyPane::Shm(ShmPane { link, frozen: None }))
     }))
 }
 
-struct ShmPane {
+pub(crate) struct ShmPane {
     link: Link,
-    words: usize,
     /// A mapping cannot be revoked, so after a fence we read this copy instead.
     frozen: Option<Box<[AtomicU64]>>,
+}
+
+impl ShmPane {
+    #[inline(always)]
+    pub(crate) fn claim(&self, at: usize) {
+        if let Some(word) = self.link.outgoing.get(at) {
+            claim(word);
+        }
+    }
 }
 
 #[cold]
@@ -32,10 +42,12 @@ fn fenced() -> Error {
 }
 
 impl Pane for ShmPane {
+    #[inline(always)]
     fn inbox(&self) -> &[AtomicU64] {
-        self.frozen.as_deref().unwrap_or(&self.link.incoming[..self.words])
+        self.frozen.as_deref().unwrap_or(&self.link.incoming)
     }
 
+    #[inline(always)]
     fn push(&mut self, at: usize, words: &[u64]) -> Result<Attempt> {
         // Checking before every write means that the copy in `fence` can overlap with only one.
         if self.link.doorbell.is_fenced() {
@@ -43,12 +55,13 @@ impl Pane for ShmPane {
         }
         // Pairs with the reader's acquire: whoever sees a word of this write sees all before it.
         fence(Ordering::Release);
-        for (to, &word) in self.link.outgoing[at..].iter().zip(words) {
+        for (to, &word) in self.link.outgoing[at..at + words.len()].iter().zip(words) {
             to.store(word, Ordering::Relaxed);
         }
         Ok(Attempt::Taken)
     }
 
+    #[inline(always)]
     fn commit(&mut self) -> Result<()> {
         self.link.doorbell.ring();
         Ok(())

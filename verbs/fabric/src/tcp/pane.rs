@@ -18,7 +18,7 @@ use crate::control::{decode, encode, receive_some, send_some};
 use crate::error::During;
 use crate::link::{Family, Opening, StreamOpening, then};
 use crate::wait::{Interest, Poller, Signal};
-use crate::window::Pane;
+use crate::window::{AnyPane, Pane};
 use crate::{Attempt, Node, Peer, Result, Sleep, lock};
 
 /// How many words go into one system call.
@@ -29,7 +29,7 @@ pub(crate) fn open_pane(
     node: &Node,
     peer: Peer,
     words: usize,
-) -> Result<Box<dyn Opening<Box<dyn Pane>>>> {
+) -> Result<Box<dyn Opening<AnyPane>>> {
     let stream = || StreamOpening::new(node, peer, Family::Tcp);
     let streams = TwoStreams { openings: [stream()?, stream()?], sockets: [None, None] };
     let (pump, is_lower) = (node.pump()?, node.id() < peer.id());
@@ -42,14 +42,14 @@ pub(crate) fn open_pane(
             asleep: AtomicBool::new(false),
             landed: Signal::new()?,
         });
-        Ok(Box::new(TcpPane {
+        Ok(AnyPane::Remote(Box::new(TcpPane {
             outgoing: Outgoing::new(outgoing, pump.clone())?,
             staged: Vec::with_capacity(BATCH_WORDS),
             unconfirmed: true,
             acknowledgements_due: 0,
             _hired: pump.clone().hire(inbox.clone(), Interest::Read)?,
             inbox,
-        }) as Box<dyn Pane>)
+        })))
     }))
 }
 

@@ -1,6 +1,6 @@
 //! Opening a window together with its peers.
 
-use super::pane::{self, Pane};
+use super::pane::{self, AnyPane};
 use super::{Seat, Window};
 use crate::link::Opening;
 use crate::meeting::{Candidate, Meeting};
@@ -91,8 +91,8 @@ struct Trial<'a> {
     node: &'a Node,
     driver: Driver,
     words: usize,
-    opening: Option<Box<dyn Opening<Box<dyn Pane>>>>,
-    pane: Option<Box<dyn Pane>>,
+    opening: Option<Box<dyn Opening<AnyPane>>>,
+    pane: Option<AnyPane>,
 }
 
 impl Candidate for Trial<'_> {

@@ -9,7 +9,8 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 pub use builder::WindowBuilder;
-pub(crate) use pane::Pane;
+use pane::Fault;
+pub(crate) use pane::{AnyPane, Pane};
 
 use crate::node::worst;
 use crate::peer_map::PeerMap;
@@ -45,7 +46,7 @@ pub struct Window {
 struct Seat {
     peer: Peer,
     driver: Driver,
-    pane: Box<dyn Pane>,
+    pane: AnyPane,
     /// Once this is set the pane is fenced.
     lost: Option<PeerLost>,
     /// The application has fenced the peer, so its loss fails no more waits.
@@ -89,7 +90,10 @@ impl Window {
         }
         let position = self.seats.require(peer)?;
         self.refresh();
-        Ok(self.batch(position, |batch| batch.write(at, words))?)
+        let attempt =
+            if words.is_empty() { Attempt::Taken } else { self.push(position, at, words)? };
+        self.commit(position)?;
+        Ok(attempt)
     }
 
     /// Waits until all that was written to `peer` has landed.
@@ -157,7 +161,8 @@ impl Window {
         self.refresh();
         let mut longest = Sleep::UntilWoken;
         for position in 0..self.seats.len() {
-            if let Ok(sleep) = self.with_pane(position, |pane| pane.arm()) {
+            let Ok(armed) = self.live_pane(position).map(|pane| pane.arm()) else { continue };
+            if let Ok(sleep) = self.settle(position, armed.map_err(Box::new)) {
                 longest = longest.min(sleep);
             }
         }
@@ -167,22 +172,21 @@ impl Window {
         longest
     }
 
-    #[inline]
-    fn with_pane<T>(
-        &mut self,
-        position: usize,
-        action: impl FnOnce(&mut dyn Pane) -> Result<T>,
-    ) -> Result<T, PeerLost> {
-        let seat = &mut self.seats[position];
-        if let Some(lost) = &seat.lost {
-            return Err(lost.clone());
-        }
-        action(&mut *seat.pane).map_err(|fault| self.broken(position, &fault))
+    #[inline(always)]
+    fn live_pane(&mut self, position: usize) -> Result<&mut AnyPane, PeerLost> {
+        let Seat { pane, lost, .. } = &mut self.seats[position];
+        lost.clone().map_or(Ok(pane), Err)
+    }
+
+    /// Takes a fault as the loss of the peer.
+    #[inline(always)]
+    fn settle<T>(&mut self, position: usize, outcome: Result<T, Fault>) -> Result<T, PeerLost> {
+        outcome.map_err(|fault| self.broken(position, fault))
     }
 
     #[cold]
-    fn broken(&mut self, position: usize, fault: &Error) -> PeerLost {
-        let lost = self.presence.explain(self.seats[position].peer.id(), fault);
+    fn broken(&mut self, position: usize, fault: Fault) -> PeerLost {
+        let lost = self.presence.explain(self.seats[position].peer.id(), &fault);
         self.lose(position, lost.clone());
         lost
     }
@@ -219,22 +223,33 @@ impl Window {
         self.seats[position].peer
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn inbox_at(&self, position: usize) -> &[AtomicU64] {
         self.seats[position].pane.inbox()
     }
 
-    /// Makes several writes to one peer for the cost of one system call or doorbell.
-    #[inline]
-    pub fn batch<T>(
-        &mut self,
-        position: usize,
-        writes: impl FnOnce(&mut Batch<'_>) -> Result<T>,
-    ) -> Result<T, PeerLost> {
-        self.with_pane(position, |pane| {
-            let outcome = writes(&mut Batch(pane))?;
-            pane.commit().map(|()| outcome)
-        })
+    /// As [`write`](Self::write), for one that is in bounds and not empty. It may wait for
+    /// [`commit`](Self::commit), so that several cost one system call or doorbell.
+    #[inline(always)]
+    pub fn push(&mut self, position: usize, at: usize, words: &[u64]) -> Result<Attempt, PeerLost> {
+        let pushed = self.live_pane(position)?.push(at, words);
+        self.settle(position, pushed)
+    }
+
+    /// Sends what was pushed, and wakes the peer if it sleeps.
+    #[inline(always)]
+    pub fn commit(&mut self, position: usize) -> Result<(), PeerLost> {
+        let committed = self.live_pane(position)?.commit();
+        self.settle(position, committed)
+    }
+
+    /// Says that word `at` is about to be written. On shared memory its cache line then comes over
+    /// meanwhile, though a peer that polls it soon takes it back.
+    #[inline(always)]
+    pub fn claim(&self, position: usize, at: usize) {
+        if let AnyPane::Shm(pane) = &self.seats[position].pane {
+            pane.claim(at);
+        }
     }
 
     pub fn arm_for_good(&mut self) -> Sleep {
@@ -243,7 +258,8 @@ impl Window {
     }
 
     pub fn poll_flush(&mut self, position: usize) -> Result<bool, PeerLost> {
-        self.with_pane(position, |pane| pane.poll_flush())
+        let flushed = self.live_pane(position)?.poll_flush();
+        self.settle(position, flushed.map_err(Box::new))
     }
 
     /// Fences the peers that the node has seen go.
@@ -293,17 +309,6 @@ impl Window {
     }
 }
 
-/// Writes that go out together.
-pub struct Batch<'a>(&'a mut dyn Pane);
-
-impl Batch<'_> {
-    /// As [`Window::write`], for a write that is known to be in bounds.
-    #[inline]
-    pub fn write(&mut self, at: usize, words: &[u64]) -> Result<Attempt> {
-        if words.is_empty() { Ok(Attempt::Taken) } else { self.0.push(at, words) }
-    }
-}
-
 impl Sleeper for Window {
     fn arm(&mut self) -> Sleep {
         self.arm_panes()
@@ -342,11 +347,5 @@ impl fmt::Debug for Window {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("Window").field("label", &self.label()).field("words", &self.words))
             .finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Batch<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batch").finish_non_exhaustive()
     }
 }
