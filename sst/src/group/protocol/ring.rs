@@ -98,14 +98,15 @@ impl Ring {
             if length >> 32 != 0 {
                 break;
             }
-            if self.read == start {
-                self.claim_answer(wire);
-            }
             let words = frame.get(1..1 + length as usize).ok_or(Corrupt)?;
             for (to, word) in to.append(words.len()).iter_mut().zip(words) {
                 *to = word.load(Ordering::Relaxed);
             }
             self.read += footprint(words.len());
+        }
+        // No sooner, or the peer's polling would take the cells back before we write them.
+        if self.read != start {
+            self.claim_answer(wire);
         }
         self.freed = inbox[0].load(Ordering::Acquire);
         Ok(())
