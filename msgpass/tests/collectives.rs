@@ -17,7 +17,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// So many `u32`s are long data to every algorithm.
 const LONG: usize = 4097;
 /// So many are not sent before they are received.
-const LARGE: usize = 17_000;
+const LARGE: usize = 34_000;
 
 on_every_driver!(
     every_collective_gives_what_it_promises,

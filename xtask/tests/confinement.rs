@@ -23,7 +23,7 @@ use nix::unistd::{Pid, geteuid};
 const PATIENCE: Duration = Duration::from_secs(180);
 const AS_RANK: &str = "RUN_TEST_AS_NODE";
 /// Words in a message that is too long to be sent eagerly.
-const LONG: usize = 20_000;
+const LONG: usize = 34_000;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 

@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const AS_NODE: &str = "RUN_TEST_AS_NODE";
 const VICTIM: u32 = 2;
 /// Too long to be sent before it is received, and short enough for `malloc` to reuse at once.
-const LONG: usize = 100_000;
+const LONG: usize = 270_000;
 
 on_every_driver!(
     a_killed_rank_fails_just_the_calls_that_need_it,

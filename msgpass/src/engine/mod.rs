@@ -290,6 +290,10 @@ impl Engine {
 }
 
 impl Sleeper for Engine {
+    fn is_expecting(&self) -> bool {
+        self.protocol.sessions.iter().any(|(_, session)| session.is_sending())
+    }
+
     fn arm(&mut self) -> Sleep {
         self.presence.poller().clear();
         // An event loop may never come back.

@@ -82,8 +82,6 @@ pub(crate) struct Limits {
     pub(crate) eager: usize,
     /// Up to here, one that is in no shared or registered buffer still does not wait.
     pub(crate) copied: usize,
-    /// The same in a collective, whose data is fresh in the cache and whose receiver is ready.
-    pub(crate) exchanged: usize,
 }
 
 impl Limits {
@@ -93,12 +91,10 @@ impl Limits {
         bytes: 1 << 20,
         eager: 32 << 10,
         copied: 32 << 10,
-        exchanged: 32 << 10,
     };
 
     /// For where the processors do the copying, and a rendezvous saves little or nothing.
-    pub(crate) const BY_PROCESSOR: Self =
-        Self { copied: 64 << 10, exchanged: 128 << 10, ..Self::USUAL };
+    pub(crate) const BY_PROCESSOR: Self = Self { copied: 256 << 10, ..Self::USUAL };
 
     /// For the session with ourselves, where a send that waited for its receive would never end.
     pub(crate) const OWN: Self = Self {
@@ -106,17 +102,12 @@ impl Limits {
         bytes: usize::MAX / 2,
         eager: usize::MAX,
         copied: usize::MAX,
-        exchanged: usize::MAX,
         ..Self::USUAL
     };
 
     /// The longest message from such a buffer that does not wait for its receive.
-    pub(super) fn eager_from(&self, buffer: &Loan, lane: Lane) -> usize {
-        match lane {
-            Lane::Collectives => self.exchanged,
-            _ if buffer.is_ordinary() => self.copied,
-            _ => self.eager,
-        }
+    pub(super) fn eager_from(&self, buffer: &Loan) -> usize {
+        if buffer.is_ordinary() { self.copied } else { self.eager }
     }
 
     /// What a sender can always have outstanding.

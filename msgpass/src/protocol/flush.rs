@@ -123,7 +123,7 @@ impl Protocol {
             _ if !credit.covers(Credit::ENVELOPE) => return Turn::Blocked(Flow::Done),
             (_, Envelope::Matched(context, topic))
                 if send.mode == Mode::Synchronous
-                    || length > session.limits.eager_from(&send.payload, lane)
+                    || length > session.limits.eager_from(&send.payload)
                     || !credit.covers(eager) =>
             {
                 let header = Header::Offer { context, topic, transfer, length };

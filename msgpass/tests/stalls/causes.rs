@@ -11,7 +11,7 @@ use crate::{PATIENCE, run, stall, until_reported};
 
 const GO_ON: Tag = Tag(99);
 /// Too long to be sent before it is received.
-const LONG: usize = 100_000;
+const LONG: usize = 270_000;
 
 fn activity(report: &StallReport, node: u32) -> &Activity {
     &report.peers.iter().find(|peer| peer.node == NodeId(node)).unwrap().activity

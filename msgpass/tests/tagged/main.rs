@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Long enough for a waiter to have gone to sleep.
 const PAUSE: Duration = Duration::from_millis(50);
 /// Too long to be sent before it is received, or in one frame.
-const LONG: usize = 70_000;
+const LONG: usize = 270_000;
 
 fn run(size: u32, driver: Driver, program: impl Fn(Comm, &Node) + Sync) {
     run_job(size, driver, |node| {

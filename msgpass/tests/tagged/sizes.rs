@@ -16,7 +16,7 @@ on_every_driver!(
 
 const EAGER: usize = 32 << 10;
 /// The same, from ordinary memory on shm and tcp.
-const COPIED: usize = 64 << 10;
+const COPIED: usize = 256 << 10;
 /// The bytes that may wait for their receives. Also one RDMA read, where memory may be locked.
 const WINDOW: usize = 1 << 20;
 /// What a receive has beyond its message, and must leave alone.
@@ -121,7 +121,7 @@ fn sizes_around_every_threshold_arrive_whole_whether_expected_or_not(driver: Dri
         + match driver {
             Driver::Shm => (8 << 10) - 8,
             Driver::Rdma => 4 << 10,
-            _ => 64 << 10,
+            _ => 256 << 10,
         };
     let edges = [1, RING_CELL - 8, frame - 24, frame - 16, frame - 8, EAGER, COPIED, WINDOW];
     run(2, driver, |world, _| {

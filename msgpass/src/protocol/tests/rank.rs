@@ -16,7 +16,7 @@ use crate::{HandlerId, NodeId, Tag};
 pub(super) const RANKS: u32 = 3;
 /// Small enough for every limit to be met often.
 pub(super) const LIMITS: Limits =
-    Limits { requests: 3, envelopes: 5, bytes: 200, eager: 100, copied: 100, exchanged: 100 };
+    Limits { requests: 3, envelopes: 5, bytes: 200, eager: 100, copied: 100 };
 pub(super) const HANDLER: HandlerId = HandlerId(0);
 
 /// A buffer that tells the network for how long transfers may use it.

@@ -188,9 +188,10 @@ impl<C: Channel> Channels<C> {
         if self.frames >= FRAMES_PER_BELL {
             self.frames = 0;
             self.hear_bell();
+            self.review_if_due();
         }
         loop {
-            for _ in 0..self.polled {
+            for passed_over in 0..self.polled {
                 let position = self.turn;
                 let open = &mut self.open[position];
                 self.turn = open.next;
@@ -198,6 +199,7 @@ impl<C: Channel> Channels<C> {
                     Ok(false) => {}
                     Ok(true) => {
                         self.frames += 1;
+                        self.fruitless_looks += passed_over;
                         let open = &mut self.open[position];
                         open.attention.note_frame();
                         return Ok(Some((open.peer, &mut open.channel)));
@@ -210,9 +212,7 @@ impl<C: Channel> Channels<C> {
             }
             if !self.hear_bell() {
                 self.fruitless_looks += self.polled;
-                if self.fruitless_looks >= C::Bell::LOOKS_PER_REVIEW {
-                    self.mute_the_silent();
-                }
+                self.review_if_due();
                 return Ok(None);
             }
         }
@@ -226,6 +226,13 @@ impl<C: Channel> Channels<C> {
             self.answer_bell();
         }
         has_rung
+    }
+
+    #[inline(always)]
+    fn review_if_due(&mut self) {
+        if self.fruitless_looks >= C::Bell::LOOKS_PER_REVIEW {
+            self.mute_the_silent();
+        }
     }
 
     #[cold]

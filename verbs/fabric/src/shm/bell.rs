@@ -28,7 +28,7 @@ impl Bell {
 
 impl crate::channel::Bell for Bell {
     /// About 10 ms. Muting interrupts every core that runs a Farside process.
-    const LOOKS_PER_REVIEW: usize = 1 << 22;
+    const LOOKS_PER_REVIEW: usize = 1 << 21;
     const ALWAYS_POLLED: usize = 2;
 
     fn settle(&mut self) {

@@ -71,6 +71,8 @@ pub(super) struct Copier {
 impl Copier {
     /// Below this, the trip to memory costs more than it saves.
     const SHORTEST: usize = 3 << 10;
+    /// The reader then has to go to memory too, which the writer's clock does not show.
+    const HANDICAP: f32 = 1.5;
     /// So that one trial which was interrupted changes nothing.
     const MOST_LEAD: i8 = 2;
 
@@ -112,7 +114,8 @@ impl Copier {
             _ if !cfg!(target_arch = "x86_64") => copy(false),
             254 => self.cached_pace.set(pace(false)),
             255 => {
-                let vote = if pace(true) < self.cached_pace.get() { 1 } else { -1 };
+                let vote =
+                    if Self::HANDICAP * pace(true) < self.cached_pace.get() { 1 } else { -1 };
                 self.lead.set((self.lead.get() + vote).clamp(1 - Self::MOST_LEAD, Self::MOST_LEAD));
             }
             _ => copy(self.lead.get() > 0),

@@ -18,7 +18,7 @@ use crate::link::Opening;
 use crate::wait::Poller;
 use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
 
-/// A frame of up to so many cells comes sooner if we poll them all, and not only the first. With
+/// A frame of three to so many cells comes sooner if we poll them all, and not only the first. With
 /// more, we would keep taking them from the producer while it fills them.
 const WATCHED_CELLS: usize = 5;
 
@@ -98,7 +98,7 @@ impl crate::channel::Channel for Channel {
         if has_frame {
             self.sender.hear();
             self.cells = ring::cells_for(self.consumer.frame().len());
-        } else if let 2..=WATCHED_CELLS = self.cells {
+        } else if let 3..=WATCHED_CELLS = self.cells {
             (1..self.cells).for_each(|ahead| self.consumer.fetch(ahead));
         }
         Ok(has_frame)

@@ -1,12 +1,16 @@
 //! The half of a channel that sends, which can be used while the other half lends a frame.
 
+use std::ops::Range;
+
 use super::bell::Cord;
 use super::doorbell::Doorbell;
 use super::ring::{self, Producer};
 use crate::Attempt;
 
-/// How many cells ahead of a stream of short frames to claim: a round trip's worth.
+/// How many frames ahead of a stream to claim: a round trip's worth.
 const AHEAD: usize = 6;
+/// The stores of a frame with more cells than this overlap their misses by themselves.
+const LONGEST_STREAMED: usize = 3;
 /// The most cells to claim for an answer: about as many as can be on their way at once.
 const LONGEST_CLAIM: usize = 40;
 
@@ -44,9 +48,12 @@ impl Sender {
             match (self.habit, ring::cells_for(length)) {
                 (Habit::Listening, cells) => self.habit = Habit::Answering(cells),
                 (Habit::Streaming, 1) => self.producer.claim(AHEAD),
-                (Habit::Answering(_), 1) => {
+                (Habit::Streaming, cells @ ..=LONGEST_STREAMED) => {
+                    self.claim((AHEAD - 1) * cells..AHEAD * cells);
+                }
+                (Habit::Answering(_), cells @ ..=LONGEST_STREAMED) => {
                     self.habit = Habit::Streaming;
-                    self.claim_following(AHEAD);
+                    self.claim(1..AHEAD * cells + 1);
                 }
                 _ => {}
             }
@@ -60,14 +67,14 @@ impl Sender {
         if self.habit != Habit::Listening {
             self.producer.claim(0);
             if let Habit::Answering(cells @ 2..=LONGEST_CLAIM) = self.habit {
-                self.claim_following(cells);
+                self.claim(1..cells + 1);
             }
             self.habit = Habit::Listening;
         }
     }
 
     #[inline(never)]
-    fn claim_following(&self, cells: usize) {
-        (1..cells + 1).for_each(|ahead| self.producer.claim(ahead));
+    fn claim(&self, cells: Range<usize>) {
+        cells.for_each(|ahead| self.producer.claim(ahead));
     }
 }

@@ -25,6 +25,8 @@ const SPIN: Duration = Duration::from_micros(10);
 /// How long it stays runnable. Several times the cost of being woken, so that two processes that
 /// answer each other do not settle into sleeping by turns.
 const YIELD: Duration = Duration::from_micros(500);
+/// The same while a peer may be busy with our work: enough to copy some megabytes.
+const YIELD_EXPECTING: Duration = Duration::from_millis(4);
 
 /// How long an armed window, table or endpoint may be left alone if its descriptor stays quiet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +49,11 @@ pub trait Sleeper {
     /// Whether work can come sooner than a yield returns.
     fn spins(&self) -> bool {
         true
+    }
+
+    /// Whether a peer may be at work on something that ends the wait.
+    fn is_expecting(&self) -> bool {
+        false
     }
 
     /// From now on, whatever the next poll does not find makes the descriptor readable.
@@ -169,7 +176,7 @@ impl Pace {
                 }
                 Phase::Spinning
             }
-            _ if idle < YIELD => {
+            _ if idle < YIELD || idle < YIELD_EXPECTING && own.is_expecting() => {
                 crowd::take_turns(now);
                 Phase::Yielding
             }
