@@ -123,7 +123,7 @@ fn a_ring_of_long_sends_is_a_deadlock() {
             let report = until_reported(hang, |report| !report.findings.is_empty());
             let cycle = "rank 0 waits for rank 1, which waits for rank 2, which waits for rank 0";
             assert_says(&report, &format!("deadlock: {cycle}"));
-            assert_says(&report, "for rank 1 to receive 100000 bytes with tag 0");
+            assert_says(&report, &format!("for rank 1 to receive {LONG} bytes with tag 0"));
             world.recv_vec::<u8>(2, Tag(0)).unwrap();
             return;
         }
