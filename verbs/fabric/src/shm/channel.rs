@@ -84,6 +84,7 @@ impl crate::channel::Channel for Channel {
             bell: bell.file()?,
             cookie: Some(Cookie::new()?),
             theirs: Mark::default(),
+            cells: ring::size_among(node.local_size() as usize - 1),
         }))
     }
 
@@ -153,19 +154,23 @@ struct ChannelOpening {
     /// Until the channel takes it.
     cookie: Option<Cookie>,
     theirs: Mark,
+    /// Of each ring: the fewer of what the two sides would like.
+    cells: usize,
 }
 
 impl Opening<Channel> for ChannelOpening {
     fn address(&self) -> Vec<u8> {
         encode(&(
             self.cookie.as_ref().map(Cookie::mark).unwrap_or_default(),
+            self.cells,
             self.opening.address(),
         ))
     }
 
     fn connect(&mut self, address: &[u8]) -> Result<()> {
-        let (theirs, link): (Mark, Vec<u8>) = decode(address).during("read an address")?;
-        self.theirs = theirs;
+        let (theirs, cells, link): (Mark, usize, Vec<u8>) =
+            decode(address).during("read an address")?;
+        (self.theirs, self.cells) = (theirs, self.cells.min(cells));
         self.opening.connect(&link)
     }
 
@@ -194,9 +199,9 @@ impl Opening<Channel> for ChannelOpening {
         let process = Process::behind(doorbell.socket(), self.theirs);
         let marks = (cookie, self.theirs);
         Ok(Some(Channel {
-            sender: Sender::new(Producer::new(Mapped::new(outgoing)), doorbell, cord),
+            sender: Sender::new(Producer::new(Mapped::new(outgoing, self.cells)), doorbell, cord),
             cells: 1,
-            consumer: Consumer::new(Mapped::new(incoming)),
+            consumer: Consumer::new(Mapped::new(incoming, self.cells)),
             memory: Box::new(PeerMemory::new(self.peer, process, marks, socket, (told, heard))),
         }))
     }

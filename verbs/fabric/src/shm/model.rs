@@ -198,8 +198,12 @@ impl Ring {
 impl Cells for Rc<Ring> {
     type Word = AtomicU64;
 
-    const COUNT: u64 = COUNT as u64;
     const MAX_FRAME: usize = LONG;
+    const RELEASE_EVERY: u64 = 1;
+
+    fn count(&self) -> u64 {
+        COUNT as u64
+    }
 
     fn released(&self) -> &AtomicU64 {
         &self.released

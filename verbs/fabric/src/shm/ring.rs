@@ -5,7 +5,7 @@
 //! cell. A frame that starts near the end runs on into slack, and is never split.
 //!
 //! ```text
-//! | cells released (own block) | cell 0 | cell 1 | ... | cell CELLS-1 | slack |
+//! | cells released (own block) | cell 0 | cell 1 | ... | last cell | slack |
 //! ```
 
 use std::slice;
@@ -19,9 +19,21 @@ use crate::Attempt;
 
 const CELL_WORDS: usize = 8;
 const CELL_BYTES: usize = 8 * CELL_WORDS;
-const CELLS: usize = 1024;
+const FEWEST_CELLS: usize = 1 << 10;
+const MOST_CELLS: usize = 1 << 12;
+/// For all of an endpoint's incoming rings, as far as those bounds allow: 1 MiB.
+const BUDGET: usize = 1 << 14;
 pub(super) const MAX_FRAME: usize = (8 << 10) + 56;
-pub(super) const WORDS: usize = BLOCK_WORDS + (CELLS + cells_for(MAX_FRAME)) * CELL_WORDS;
+/// For the largest ring. A smaller one never touches the rest, which then takes no memory.
+pub(super) const WORDS: usize = BLOCK_WORDS + (MOST_CELLS + cells_for(MAX_FRAME)) * CELL_WORDS;
+
+/// How many cells a ring should have on a host with so many peers.
+///
+/// Long messages go a quarter faster through the largest than through the smallest: by the time
+/// that a cell is filled again, it has often left the consumer's own cache.
+pub(super) fn size_among(peers: usize) -> usize {
+    BUDGET / peers.max(1).next_power_of_two()
+}
 
 #[inline(always)]
 pub(super) const fn cells_for(length: usize) -> usize {
@@ -43,10 +55,11 @@ fn is_stamped(word: u64, position: u64) -> bool {
 pub(super) trait Cells {
     type Word: Word;
 
-    const COUNT: u64;
     const MAX_FRAME: usize;
     /// The consumer tells the producer of free cells only this often, to keep that line quiet.
-    const RELEASE_EVERY: u64 = Self::COUNT / 4;
+    const RELEASE_EVERY: u64;
+
+    fn count(&self) -> u64;
 
     fn released(&self) -> &Self::Word;
 
@@ -69,21 +82,28 @@ pub(super) trait Cells {
 }
 
 #[derive(Debug)]
-pub(super) struct Mapped(Span, Copier);
+pub(super) struct Mapped {
+    span: Span,
+    /// One less than the number of cells.
+    mask: usize,
+    copier: Copier,
+}
 
 impl Mapped {
-    pub(super) fn new(span: Span) -> Self {
+    /// With as near to `cells` as a ring can have.
+    pub(super) fn new(span: Span, cells: usize) -> Self {
         assert!(span.len() >= WORDS);
-        Self(span, Copier::default())
+        let mask = cells.clamp(FEWEST_CELLS, MOST_CELLS).next_power_of_two() - 1;
+        Self { span, mask, copier: Copier::default() }
     }
 
     /// The header of the frame at `position`, and the room for `MAX_FRAME` bytes after it.
     #[inline]
     fn at(&self, position: u64) -> (&AtomicU64, *mut u8) {
-        let start = BLOCK_WORDS + position as usize % CELLS * CELL_WORDS;
+        let start = BLOCK_WORDS + (position as usize & self.mask) * CELL_WORDS;
         // SAFETY: `WORDS`, which `new` checked, has slack for a whole frame at the last cell.
         let frame =
-            unsafe { self.0.get_unchecked(start..start + cells_for(MAX_FRAME) * CELL_WORDS) };
+            unsafe { self.span.get_unchecked(start..start + cells_for(MAX_FRAME) * CELL_WORDS) };
         (&frame[0], frame[1..].as_ptr().cast_mut().cast())
     }
 }
@@ -91,12 +111,17 @@ impl Mapped {
 impl Cells for Mapped {
     type Word = AtomicU64;
 
-    const COUNT: u64 = CELLS as u64;
     const MAX_FRAME: usize = MAX_FRAME;
+    const RELEASE_EVERY: u64 = FEWEST_CELLS as u64 / 4;
+
+    #[inline]
+    fn count(&self) -> u64 {
+        self.mask as u64 + 1
+    }
 
     #[inline]
     fn released(&self) -> &AtomicU64 {
-        &self.0[0]
+        &self.span[0]
     }
 
     #[inline]
@@ -111,7 +136,7 @@ impl Cells for Mapped {
             let to = self.at(position).1.add(offset);
             match part.len() {
                 ..=CELL_BYTES => copy_short(part, to),
-                _ => self.1.copy(part, to),
+                _ => self.copier.copy(part, to),
             }
         }
     }
@@ -137,8 +162,8 @@ pub(super) struct Producer<C = Mapped> {
 impl<C: Cells> Producer<C> {
     pub(super) fn new(cells: C) -> Self {
         // What the consumer holds back never keeps the producer from sending.
-        const { assert!(C::RELEASE_EVERY + cells_for(C::MAX_FRAME) as u64 <= C::COUNT) };
-        Self { cells, position: 0, limit: C::COUNT, last_suspect: 0 }
+        assert!(C::RELEASE_EVERY + cells_for(C::MAX_FRAME) as u64 <= cells.count());
+        Self { position: 0, limit: cells.count(), cells, last_suspect: 0 }
     }
 
     /// Pushes `parts`, which are `length <= MAX_FRAME` bytes in all.
@@ -149,7 +174,8 @@ impl<C: Cells> Producer<C> {
         // The cell at `next` must be ours too, in case it needs clearing.
         if next >= self.limit {
             // Acquire pairs with the release in `Consumer::advance`: it has read those cells.
-            self.limit = self.cells.released().load(Ordering::Acquire).wrapping_add(C::COUNT);
+            self.limit =
+                self.cells.released().load(Ordering::Acquire).wrapping_add(self.cells.count());
             if next >= self.limit {
                 return Attempt::Busy;
             }
@@ -169,7 +195,7 @@ impl<C: Cells> Producer<C> {
             after.store(0, Ordering::Relaxed);
         }
         if cells_for(length) > 1 {
-            self.last_suspect = next - 1 + C::COUNT;
+            self.last_suspect = next - 1 + self.cells.count();
         }
         // Release pairs with the acquire in `Consumer::advance`: a visible header means a complete
         // payload, and no false header after it.
@@ -268,13 +294,13 @@ mod tests {
 
     fn ring() -> (Producer, Consumer) {
         let file = Span::create_file(WORDS).unwrap();
-        let cells = || Mapped::new(Span::map(&file, WORDS).unwrap());
+        let cells = || Mapped::new(Span::map(&file, WORDS).unwrap(), FEWEST_CELLS);
         (Producer::new(cells()), Consumer::new(cells()))
     }
 
     /// A payload in which every cell starts with the header that the next lap will have there.
     fn forgery(position: u64, length: usize) -> Vec<u8> {
-        let word = |word: u64| stamp(position + word / CELL_WORDS as u64 + CELLS as u64) | 1;
+        let word = |word: u64| stamp(position + word / CELL_WORDS as u64 + FEWEST_CELLS as u64) | 1;
         (1..).flat_map(|n| word(n).to_ne_bytes()).take(length).collect()
     }
 
@@ -310,6 +336,17 @@ mod tests {
                 prop_assert_eq!(consumer.advance(|| ()), Ok(false));
             }
         }
+    }
+
+    #[test]
+    fn a_ring_holds_more_the_fewer_peers_there_are_whatever_size_is_asked_for() {
+        let holds = |cells| {
+            let span = Span::map(&Span::create_file(WORDS).unwrap(), WORDS).unwrap();
+            let mut producer = Producer::new(Mapped::new(span, cells));
+            (0..).take_while(|_| producer.try_push(&[b"x"], 1).is_taken()).count() + 1
+        };
+        assert_eq!([0, 4, 7, 15, 5000].map(size_among).map(holds), [4096, 4096, 2048, 1024, 1024]);
+        assert_eq!([0, 1500, usize::MAX].map(holds), [1024, 2048, 4096]);
     }
 
     #[test]
