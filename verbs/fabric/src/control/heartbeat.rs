@@ -1,9 +1,9 @@
 //! Noticing members that are stopped or cut off.
 //!
-//! A link between hosts can fail alone, so each end pings the other. On one host only processes
-//! fail, and if all pinged all, an idle job of 64 would take a tenth of a core. So there each node
-//! keeps a few sentries, and relieves the others. A sentry whose ping goes unanswered raises an
-//! alarm, and for a while all ping all again. So does a neighbour's departure, since it may have
+//! A link between hosts or containers can fail alone, so each end pings the other. Within one, only
+//! processes fail, and if all pinged all, an idle job of 64 would take a tenth of a core. So each
+//! node keeps a few sentries, and relieves the others. A sentry whose ping goes unanswered raises
+//! an alarm, and for a while all ping all again. So does a neighbour's departure, since it may have
 //! been a sentry, or have stopped half-way through its goodbyes.
 
 use std::collections::BTreeSet;
@@ -11,6 +11,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::card::Card;
 use super::member::{Farewell, Member};
 use super::mesh::{Mesh, News};
 use crate::{Deadline, Departure, Peer};
@@ -21,6 +22,9 @@ const PINGS_PER_TIMEOUT: u32 = 4;
 /// A node with no more neighbours than this relieves none.
 const FEW: usize = 8;
 const SENTRIES: usize = 2;
+
+/// Those who ping a node for the rest.
+pub(super) type Sentries = [Peer; SENTRIES];
 
 pub(super) struct Heartbeat {
     timeout: Duration,
@@ -59,17 +63,22 @@ impl Heartbeat {
     /// Passes the alarm on, since whoever raised it may not know all of our neighbours.
     pub(super) fn hear_alarm(&mut self, mesh: &Mesh) {
         if self.alarm == 0 {
-            self.alarm = PINGS_PER_TIMEOUT;
-            neighbours(mesh).iter().for_each(|member| member.alarm());
+            self.raise_alarm(mesh);
         }
+        self.alarm = PINGS_PER_TIMEOUT;
+    }
+
+    fn raise_alarm(&mut self, mesh: &Mesh) {
+        self.alarm = PINGS_PER_TIMEOUT;
+        neighbours(mesh).iter().for_each(|member| member.alarm());
     }
 
     fn beat(&mut self, mesh: &Mesh) {
         let here = neighbours(mesh).iter().map(|member| member.peer()).collect();
         let mut is_in_doubt = !mem::replace(&mut self.seen, here).is_subset(&self.seen);
         for member in mesh.members().iter().filter(|member| member.fate().is_none()) {
-            let unanswered = member.ping(self.alarm > 0);
-            is_in_doubt |= unanswered > 0 && member.card.shares_host_with(&mesh.card);
+            let unanswered = member.ping(|sentry| self.alarm == 0 && self.seen.contains(&sentry));
+            is_in_doubt |= unanswered > 0 && self.seen.contains(&member.peer());
             if unanswered >= PINGS_PER_TIMEOUT {
                 self.suspect(member);
                 mesh.announce(News::Departure);
@@ -77,7 +86,7 @@ impl Heartbeat {
         }
         self.alarm = self.alarm.saturating_sub(1);
         if is_in_doubt {
-            self.hear_alarm(mesh);
+            self.raise_alarm(mesh);
         }
     }
 
@@ -95,18 +104,22 @@ impl Heartbeat {
     }
 }
 
-/// The living members on this host, from the next id on and round again.
+/// The living members that no network parts from us, from the next id on and round again.
 fn neighbours(mesh: &Mesh) -> Vec<Arc<Member>> {
+    let is_near = |card: &Card| {
+        card.shares_host_with(&mesh.card) && card.address.ip() == mesh.card.address.ip()
+    };
     let mut members = mesh.members();
-    members.retain(|member| member.fate().is_none() && member.card.shares_host_with(&mesh.card));
+    members.retain(|member| member.fate().is_none() && is_near(&member.card));
     let lower = members.partition_point(|member| member.peer().id() < mesh.card.peer.id());
     members.rotate_left(lower);
     members
 }
 
 fn post_sentries(neighbours: &[Arc<Member>]) {
-    let sentries = if neighbours.len() <= FEW { FEW } else { SENTRIES };
+    let first = neighbours.first_chunk().filter(|_| neighbours.len() > FEW);
+    let sentries = first.map(|first: &[_; SENTRIES]| first.each_ref().map(|member| member.peer()));
     for (position, member) in neighbours.iter().enumerate() {
-        member.set_relieved(position >= sentries);
+        member.relieve(sentries.filter(|_| position >= SENTRIES));
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::card::Card;
 use super::handshake::Ticket;
+use super::heartbeat::Sentries;
 use super::mailbox::{Mail, Mailbox};
 use super::mesh::News;
 use super::wire::{MAX_MESSAGE, Wire, decode, encode};
@@ -28,9 +29,9 @@ struct Line {
     /// Until the member's fate is known.
     wire: Option<Wire>,
     unanswered_pings: u32,
-    /// Whether it has other sentries, and whether we have told it that we do.
-    has_relieved_us: bool,
-    is_relieved: bool,
+    /// Who pings it in our stead, and who we have said pings us in its stead.
+    their_sentries: Option<Sentries>,
+    our_sentries: Option<Sentries>,
     has_raised_alarm: bool,
     said_goodbye: bool,
     tallies: [Tally; 2],
@@ -45,8 +46,8 @@ struct Line {
 enum Message {
     Ping,
     Pong,
-    /// Whether the receiver need not ping the sender until there is an alarm.
-    Relieve(bool),
+    /// If it would hear their alarm, the receiver need not ping the sender until then.
+    Relieve(Option<Sentries>),
     Alarm,
     Arrived(Rendezvous),
     Mail {
@@ -134,7 +135,7 @@ impl Member {
                 Ok(None) => return news,
                 Ok(Some(Message::Ping)) => line.send(&Message::Pong),
                 Ok(Some(Message::Pong)) => {}
-                Ok(Some(Message::Relieve(relieves))) => line.has_relieved_us = relieves,
+                Ok(Some(Message::Relieve(sentries))) => line.their_sentries = sentries,
                 Ok(Some(Message::Alarm)) => line.has_raised_alarm = true,
                 Ok(Some(Message::Arrived(kind))) => {
                     line.tallies[kind as usize].theirs += 1;
@@ -164,21 +165,22 @@ impl Member {
         Some(News::Departure)
     }
 
-    /// Pings the member if that is our duty, and says how many in a row it had left unanswered.
-    pub(super) fn ping(&self, in_alarm: bool) -> u32 {
+    /// Pings the member unless we can rely on its sentries, and says how many pings in a row it had
+    /// left unanswered.
+    pub(super) fn ping(&self, can_rely_on: impl Fn(Peer) -> bool) -> u32 {
         let mut line = lock(&self.line);
         let unanswered = line.unanswered_pings;
-        if in_alarm || unanswered > 0 || !line.has_relieved_us {
+        if unanswered > 0 || !line.their_sentries.into_iter().flatten().any(can_rely_on) {
             line.send(&Message::Ping);
             line.unanswered_pings += 1;
         }
         unanswered
     }
 
-    pub(super) fn set_relieved(&self, is_relieved: bool) {
+    pub(super) fn relieve(&self, sentries: Option<Sentries>) {
         let mut line = lock(&self.line);
-        if std::mem::replace(&mut line.is_relieved, is_relieved) != is_relieved {
-            line.send(&Message::Relieve(is_relieved));
+        if std::mem::replace(&mut line.our_sentries, sentries) != sentries {
+            line.send(&Message::Relieve(sentries));
         }
     }
 
