@@ -163,6 +163,9 @@ impl Protocol {
     /// Gives a message to the earliest receive that takes it, or else queues it.
     pub(super) fn place_message(&mut self, inbound: InboundId) {
         let receipt = self.inbounds[inbound].receipt;
+        if self.is_behind_a_gap(receipt) {
+            return self.discard(inbound);
+        }
         match self.claim(receipt) {
             Some(id) => self.attach(id, inbound),
             None if self.contexts.may_receive(receipt.label) => {

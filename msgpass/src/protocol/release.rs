@@ -1,7 +1,5 @@
 //! How operations end when they do not simply finish: callers leave, and peers are lost.
 
-use rustc_hash::FxHashMap;
-
 use super::bulk::Chore;
 use super::inbound::{Body, InboundId, Landing, Taker};
 use super::operation::{Audience, Failure, OperationId, Outcome, Receipt, Task};
@@ -9,7 +7,7 @@ use super::session::Incoming;
 use super::{Credit, Protocol};
 use crate::Departure;
 use crate::buffer::{Keep, LoanMut};
-use crate::matching::{Context, Label, Member, Order, Topic};
+use crate::matching::{Member, Topic};
 
 impl Protocol {
     /// Ends an operation that succeeded, whose caller has taken note. Gives the buffer that it
@@ -137,12 +135,11 @@ impl Protocol {
         session.streams.clear();
         session.lanes.iter_mut().for_each(|lane| lane.queue.clear());
 
-        let mut gaps = FxHashMap::default();
         for incoming in std::mem::take(&mut session.incoming).into_values() {
             let Incoming::Matched(inbound) = incoming else { continue };
             let Receipt { label, order, .. } = self.inbounds[inbound].receipt;
             if departure != Departure::Left && matches!(label.topic, Topic::Tag(_)) {
-                let first = gaps.entry(label.context).or_insert(order);
+                let first = self.sessions[member].gaps.entry(label.context).or_insert(order);
                 *first = order.min(*first);
             }
             self.unexpected.remove(inbound);
@@ -161,7 +158,9 @@ impl Protocol {
             }
         }
 
-        self.discard_after(member, &gaps);
+        let behind = |&id: &InboundId| self.is_behind_a_gap(self.inbounds[id].receipt);
+        let stranded: Vec<_> = self.unexpected.iter().map(|(id, _)| id).filter(behind).collect();
+        stranded.into_iter().for_each(|id| self.discard(id));
 
         let to_it = |task: &Task| matches!(task, Task::Send(send) if send.to == member);
         let sends: Vec<_> =
@@ -171,18 +170,11 @@ impl Protocol {
         }
     }
 
-    /// Drops the messages that came behind one which will never be complete, since a receive would
-    /// take one of them for it.
-    fn discard_after(&mut self, from: Member, gaps: &FxHashMap<Context, Order>) {
-        let is_behind = |&(id, label): &(InboundId, Label)| {
-            label.from == from
-                && matches!(label.topic, Topic::Tag(_))
-                && gaps
-                    .get(&label.context)
-                    .is_some_and(|&gap| gap < self.inbounds[id].receipt.order)
-        };
-        let behind: Vec<_> = self.unexpected.iter().filter(is_behind).collect();
-        behind.into_iter().for_each(|(id, _)| self.discard(id));
+    /// Whether it came after a message that will never be complete, and could be taken for it.
+    pub(super) fn is_behind_a_gap(&self, Receipt { label, order, .. }: Receipt) -> bool {
+        let gaps = &self.sessions[label.from].gaps;
+        matches!(label.topic, Topic::Tag(_))
+            && gaps.get(&label.context).is_some_and(|&gap| gap < order)
     }
 }
 

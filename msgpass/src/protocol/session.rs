@@ -12,7 +12,7 @@ use super::frame::{Envelope, Header, Transfer};
 use super::inbound::InboundId;
 use super::operation::OperationId;
 use super::outbox::Outbox;
-use crate::matching::Member;
+use crate::matching::{Context, Member, Order};
 use crate::routes::Carrier;
 use crate::stall::Counters;
 use crate::transport::{Token, TransportError};
@@ -36,6 +36,8 @@ pub(crate) struct Session {
     /// The peer's messages that take more frames yet.
     pub(super) incoming: FxHashMap<Transfer, Incoming>,
     pub(super) in_bulk: FxHashMap<Token, InBulk>,
+    /// Once the peer has failed: in each communicator, the first message that it left unfinished.
+    pub(super) gaps: FxHashMap<Context, Order>,
     is_due: bool,
 }
 
@@ -91,7 +93,7 @@ impl Session {
             owed: Credit::default(),
             batch: limits.batch(lane),
         };
-        let (counters, streams, incoming, in_bulk) = Default::default();
+        let (counters, streams, incoming, in_bulk, gaps) = Default::default();
         Self {
             link: Link {
                 peer,
@@ -111,6 +113,7 @@ impl Session {
             streams,
             incoming,
             in_bulk,
+            gaps,
             is_due: false,
         }
     }

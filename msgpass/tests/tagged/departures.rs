@@ -5,7 +5,7 @@ use std::thread;
 use farside_fabric::on_every_driver;
 use farside_msgpass::{Departure, Driver, Rank, Source, Tag};
 
-use crate::{LONG, PATIENCE, PAUSE, crash, expect, lost, meet, pattern, run};
+use crate::{LONG, PATIENCE, PAUSE, crash, expect, lost, meet, meet_idly, pattern, run};
 
 on_every_driver!(
     what_a_rank_sent_before_leaving_arrives_and_then_receives_from_it_fail,
@@ -87,6 +87,25 @@ fn what_arrives_from_a_rank_that_crashed_has_no_gap() {
         meet(node);
         assert_eq!(lost(world.recv_vec::<u8>(0, Tag(1))), (0, Departure::Exited));
         expect(&world, 0, 4);
+        assert_eq!(lost(world.recv_vec::<u8>(0, Tag(0))), (0, Departure::Exited));
+    });
+}
+
+#[test]
+fn nor_has_it_when_a_later_receive_gives_its_message_back() {
+    run(2, Driver::Shm, |world, node| {
+        if world.rank() == 0 {
+            std::mem::forget(world.start_send(1, Tag(0), pattern(LONG)).unwrap());
+            world.send(1, Tag(0), &pattern(8)).unwrap();
+            crash(world);
+            return meet(node);
+        }
+        let [first, second] =
+            [(); 2].map(|()| world.start_recv(0, Tag(0), vec![0_u8; LONG]).unwrap());
+        meet_idly(node);
+        assert_eq!(lost(first.wait()), (0, Departure::Exited));
+        assert!(second.test().unwrap());
+        drop(second);
         assert_eq!(lost(world.recv_vec::<u8>(0, Tag(0))), (0, Departure::Exited));
     });
 }
