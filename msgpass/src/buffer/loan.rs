@@ -80,10 +80,11 @@ impl LoanMut {
     /// released.
     #[inline]
     pub(crate) unsafe fn new(buffer: &mut (impl BufferMut + ?Sized)) -> Self {
+        // First, since this borrows all of the buffer, and would end the two borrows below.
+        let bytes = NonNull::<[u8]>::from(bytemuck::cast_slice_mut(buffer.elements_mut()));
         let (region, segment) =
             (buffer.region().map(NonNull::from), buffer.segment().map(NonNull::from));
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(buffer.elements_mut());
-        Self(Loan { bytes: bytes.into(), region, segment })
+        Self(Loan { bytes, region, segment })
     }
 
     /// A new vector that holds `bytes`, which are a whole number of elements, and a loan of it.
