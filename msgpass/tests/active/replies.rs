@@ -20,7 +20,7 @@ fn a_request_of_any_size_gets_its_reply(driver: Driver) {
     run_job(2, driver, |node| {
         let (builder, answered) = echo();
         let endpoint = builder.create(&node).unwrap();
-        for length in [0, 1, 4152, 4153, 8240, 8241, 262_200, 262_201] {
+        for length in [0, 1, 4152, 4153, 8240, 8241, 65_592, 65_593, 150_000] {
             let payload: Vec<u8> = (0..length).map(|n| (n % 251 + node.id().0) as u8).collect();
             for to in [other(&node), node.id()] {
                 endpoint.send(to, ECHO, &payload).unwrap();

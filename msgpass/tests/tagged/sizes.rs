@@ -121,7 +121,7 @@ fn sizes_around_every_threshold_arrive_whole_whether_expected_or_not(driver: Dri
         + match driver {
             Driver::Shm => (8 << 10) - 8,
             Driver::Rdma => 4 << 10,
-            _ => 256 << 10,
+            _ => 64 << 10,
         };
     let edges = [1, RING_CELL - 8, frame - 24, frame - 16, frame - 8, EAGER, COPIED, WINDOW];
     run(2, driver, |world, _| {

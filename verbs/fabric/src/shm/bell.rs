@@ -27,8 +27,8 @@ impl Bell {
 }
 
 impl crate::channel::Bell for Bell {
-    /// About 10 ms. Muting interrupts every core that runs a Farside process.
-    const LOOKS_PER_REVIEW: usize = 1 << 21;
+    /// A few milliseconds. Muting interrupts every core that runs a Farside process.
+    const LOOKS_PER_REVIEW: usize = 1 << 19;
     const ALWAYS_POLLED: usize = 2;
 
     fn settle(&mut self) {

@@ -11,7 +11,7 @@ use crate::wait::{Interest, Poller};
 use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
 
 const PREFIX: usize = size_of::<u32>();
-const MAX_FRAME: usize = (256 << 10) + 64;
+const MAX_FRAME: usize = (64 << 10) + 64;
 /// Up to here, copying a part costs less than giving the kernel a list.
 const LONGEST_STAGED: usize = 4 << 10;
 
@@ -41,7 +41,7 @@ impl crate::channel::Channel for Channel {
                 stream: Outgoing::new(socket, pump.clone())?,
                 staged: Vec::with_capacity(PREFIX + LONGEST_STAGED),
                 token: peer.id().0.into(),
-                received: vec![0; 2 * (PREFIX + MAX_FRAME)].into(),
+                received: vec![0; 4 * (PREFIX + MAX_FRAME)].into(),
                 frame: 0..0,
                 filled: 0,
             })
