@@ -58,7 +58,7 @@ pub use window::{Window, WindowBuilder};
 /// What only Farside's own crates use. Outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::channel::{Broken, Channel, Channels};
+    pub use crate::channel::{Bell, Broken, Channel, Channels};
     pub use crate::control::{Witness, decode, encode};
     pub use crate::link::Opening;
     pub use crate::meeting::{Candidate, Meeting};
