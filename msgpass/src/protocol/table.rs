@@ -1,7 +1,7 @@
 //! The operations of one endpoint, by name.
 //!
 //! `slotmap` moves a whole entry in and out. Here one is built and dropped where it lies, which
-//! takes a third off the cost of a short receive.
+//! spares a short receive two copies of it.
 
 use std::ops::{Index, IndexMut};
 

@@ -57,7 +57,7 @@ pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
 /// Copies for one reader, through the cache or past it.
 ///
 /// Between cores that share no cache, stores that go straight to memory arrive up to twice as
-/// fast; between those that share one, three times slower. Threads move, and a guest's cores do
+/// fast; between those that share one, they are slower. Threads move, and a guest's cores do
 /// too, so now and then it times a copy each way.
 #[derive(Debug, Default)]
 pub(super) struct Copier {

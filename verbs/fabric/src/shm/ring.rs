@@ -29,8 +29,8 @@ pub(super) const WORDS: usize = BLOCK_WORDS + (MOST_CELLS + cells_for(MAX_FRAME)
 
 /// How many cells a ring should have on a host with so many peers.
 ///
-/// Long messages go a quarter faster through the largest than through the smallest: by the time
-/// that a cell is filled again, it has often left the consumer's own cache.
+/// Long messages go up to a quarter faster through the largest than through the smallest: by the
+/// time that a cell is filled again, it has often left the consumer's own cache.
 pub(super) fn size_among(peers: usize) -> usize {
     BUDGET / peers.max(1).next_power_of_two()
 }
