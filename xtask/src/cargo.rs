@@ -7,6 +7,23 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+/// A published crate that programs depend on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Library {
+    pub(crate) name: &'static str,
+    pub(crate) folder: &'static str,
+}
+
+/// Each comes after those that it needs.
+pub(crate) const LIBRARIES: [Library; 6] = [
+    Library { name: "farside-rdma-core-sys", folder: "verbs/sys" },
+    Library { name: "farside-verbs", folder: "verbs" },
+    Library { name: "farside-fabric", folder: "verbs/fabric" },
+    Library { name: "farside-msgpass", folder: "msgpass" },
+    Library { name: "farside-sst", folder: "sst" },
+    Library { name: "farside-gpumem", folder: "gpumem" },
+];
+
 /// A program that cargo built.
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Binary {
@@ -65,7 +82,19 @@ pub(crate) fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
-fn command(arguments: &[&str]) -> Command {
+/// Where cargo builds, whatever chose the place.
+pub(crate) fn target_directory() -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Metadata {
+        target_directory: PathBuf,
+    }
+    let mut command = command(&["metadata", "--no-deps", "--format-version=1"]);
+    let output = command.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "`cargo metadata` failed");
+    Ok(serde_json::from_slice::<Metadata>(&output.stdout)?.target_directory)
+}
+
+pub(crate) fn command(arguments: &[&str]) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(workspace()).arg("--locked").args(arguments);
     cargo

@@ -1,5 +1,6 @@
 //! The soft-RoCE lab, the demo and the test runner. `docs/lab.md` is the manual.
 
+mod api;
 mod bindgen;
 mod bundle;
 mod cargo;
@@ -62,6 +63,8 @@ enum Task {
         #[arg(long, default_value = "release")]
         profile: String,
     },
+    /// Compare the public API with the listings in ci/api
+    Api(api::Options),
     /// Regenerate the rdma-core declarations in verbs/sys (needs the `bindgen` program)
     Bindgen,
     /// Run a guest's command and report to the host
@@ -123,6 +126,7 @@ impl Task {
             Self::Bench(options) => race::run(&options)?,
             Self::Rxe(rxe) => return rxe.run(),
             Self::GpuBundle { profile } => bundle::build(&profile)?,
+            Self::Api(options) => api::run(&options)?,
             Self::Bindgen => bindgen::run()?,
             Self::Agent => lab::agent::serve()?,
             Self::DemoOnDevice { bench } => demo::run_on_device(&bench)?,

@@ -6,13 +6,11 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::cargo;
+use crate::cargo::{self, LIBRARIES};
 use crate::ignored::{self, Need};
 use crate::lab::Lab;
 use crate::processor::Processor;
 
-const LIBRARIES: [&str; 5] =
-    ["farside-fabric", "farside-gpumem", "farside-msgpass", "farside-sst", "farside-verbs"];
 /// Tests leak on purpose, to show that `mem::forget` is safe, and ask for more memory than exists.
 const SETTINGS: &str = "detect_leaks=0:allocator_may_return_null=1";
 /// For each simulation, in place of its hundreds.
@@ -73,7 +71,8 @@ fn build() -> Result<Command> {
     let target = format!("{}-unknown-linux-gnu", Processor::of_host()?.name());
     let mut command = Command::new("rustup");
     command.args(["run", "nightly", "cargo", "--locked", "test", "--no-run", "--tests"]);
-    command.args(["--target", &target]).args(LIBRARIES.map(|name| format!("--package={name}")));
+    command.args(["--target", &target]);
+    command.args(LIBRARIES.map(|library| format!("--package={}", library.name)));
     command.env("RUSTFLAGS", "-Zsanitizer=address").env_remove("CARGO_ENCODED_RUSTFLAGS");
     command.env("CARGO_INCREMENTAL", "0").current_dir(cargo::workspace());
     Ok(command)
