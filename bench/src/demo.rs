@@ -132,7 +132,7 @@ fn agree_on_pi(node: &Node, world: &Comm) -> Result<(f64, String)> {
         ensure!(theirs == pi, "node {member} summed to {theirs}, and this node to {pi}");
     }
     ensure!((pi - PI).abs() < 1e-9, "the shares sum to {pi}");
-    let driver = |peer: &farside_sst::Peer| Ok(table.driver(peer.id())?.name());
+    let driver = |peer: &farside_sst::Peer| Ok(table.transport(peer.id())?.name());
     let drivers = node.peers().iter().map(driver).collect::<Result<BTreeSet<_>>>()?;
     Ok((pi, Vec::from_iter(drivers).join(" and ")))
 }

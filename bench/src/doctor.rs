@@ -127,7 +127,7 @@ fn try_gpu(findings: &mut Findings) {
 /// Copies 8 KiB into a pool's device memory and back. Says on which device.
 fn copy_through(gpu: &farside_gpumem::Context) -> Result<String> {
     let words: Vec<u64> = (1..=1024).collect();
-    let mut buffer = gpu.pool(Kind::Device).build()?.alloc(words.len())?;
+    let mut buffer = gpu.pool(Kind::Device).create()?.alloc(words.len())?;
     buffer.copy_from_slice(&words)?;
     ensure!(buffer.to_vec()? == words, "the data came back damaged");
     Ok(gpu.name())
@@ -211,5 +211,5 @@ fn exchange(node: &Node, other: NodeId) -> Result<Driver> {
     node.barrier(PATIENCE)?;
     let arrived = window.inbox(other)?.iter().map(|word| word.load(Acquire));
     ensure!(arrived.eq(words), "the data arrived damaged");
-    Ok(window.driver(other)?)
+    Ok(window.transport(other)?)
 }

@@ -27,7 +27,7 @@ pub(crate) struct Growth {
     processes: u32,
     start_ns: f64,
     memory_bytes: f64,
-    memory_after_all_to_all_bytes: f64,
+    memory_after_alltoall_bytes: f64,
     empty_poll_ns: f64,
     /// Of one core, for the whole job.
     idle_share: f64,
@@ -46,7 +46,7 @@ pub(crate) fn run(
 
     let fresh = memory()?;
     node.barrier(PATIENCE)?;
-    all_to_all(&world)?;
+    alltoall(&world)?;
     node.barrier(PATIENCE)?;
     let mut sums = [fresh, memory()?, idle_share(&world, idle)?];
     world.allreduce(&mut sums, Sum)?;
@@ -62,7 +62,7 @@ pub(crate) fn run(
                 processes,
                 start_ns,
                 memory_bytes: sums[0] / f64::from(processes),
-                memory_after_all_to_all_bytes: sums[1] / f64::from(processes),
+                memory_after_alltoall_bytes: sums[1] / f64::from(processes),
                 empty_poll_ns: empty_poll(&*pair.world()?)?,
                 idle_share: sums[2],
             });
@@ -85,12 +85,12 @@ fn memory() -> Result<f64> {
     Ok((private + shared) * 1024.0)
 }
 
-fn all_to_all(world: &Comm) -> Result<()> {
+fn alltoall(world: &Comm) -> Result<()> {
     let (us, ranks) = (world.rank().0, world.size());
     let block = |from: u32, to: u32| [from * ranks + to; BLOCK];
     let outgoing: Vec<_> = (0..ranks).flat_map(|to| block(us, to)).collect();
     let mut incoming = vec![0; outgoing.len()];
-    world.all_to_all(&outgoing, &mut incoming)?;
+    world.alltoall(&outgoing, &mut incoming)?;
     let expected = (0..ranks).flat_map(|from| block(from, us));
     ensure!(incoming.into_iter().eq(expected), "the all-to-all is damaged");
     Ok(())
@@ -135,7 +135,7 @@ fn empty_poll(world: &Comm) -> Result<f64> {
 impl fmt::Display for Growth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [fresh, used] =
-            [self.memory_bytes, self.memory_after_all_to_all_bytes].map(|bytes| bytes / 1024.0);
+            [self.memory_bytes, self.memory_after_alltoall_bytes].map(|bytes| bytes / 1024.0);
         writeln!(f, "{} processes started in {:.1} ms", self.processes, self.start_ns / 1e6)?;
         writeln!(f, "memory for each: {fresh:.0} KiB, and {used:.0} KiB after an all-to-all")?;
         writeln!(f, "an empty poll: {:.1} ns", self.empty_poll_ns)?;

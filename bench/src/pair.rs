@@ -82,7 +82,7 @@ impl Pair {
 
     /// The driver that any window between the two gets.
     pub(crate) fn driver(&self) -> Result<Driver> {
-        Ok(self.notes.driver(self.other)?)
+        Ok(self.notes.transport(self.other)?)
     }
 
     /// True if the two run under one kernel, and see each other's processes.

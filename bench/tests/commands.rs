@@ -78,7 +78,7 @@ fn growth_gives_every_cost_of_a_job_with_silent_ranks() {
     let [report] = &reports("growth --processes 4 --idle 20")[..] else { panic!("not one line") };
     assert!(report["case"] == "growth" && report["processes"] == 4, "{report}");
     for cost in
-        ["median", "start_ns", "memory_bytes", "memory_after_all_to_all_bytes", "empty_poll_ns"]
+        ["median", "start_ns", "memory_bytes", "memory_after_alltoall_bytes", "empty_poll_ns"]
     {
         assert!(report[cost].as_f64() > Some(0.0), "{report}");
     }

@@ -39,7 +39,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let _current = cust::context::Context::new(Device::get_device(0)?)?;
     let module = Module::from_ptx(PTX, &[])?;
 
-    let (stream, pool) = (context.stream()?, context.pool(Kind::Device).build()?);
+    let (stream, pool) = (context.stream()?, context.pool(Kind::Device).create()?);
     let len = (BLOCKS * THREADS) as usize;
     let (mut x, mut y) = (pool.alloc_on::<f32>(&stream, len)?, pool.alloc_on::<f32>(&stream, len)?);
     stream.fill(&mut x, 2.0)?;

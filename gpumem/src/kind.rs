@@ -32,6 +32,7 @@ pub enum Kind {
 
 /// Whom managed memory is for at first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Attachment {
     /// Any stream on any device.
     Global,

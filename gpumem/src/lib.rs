@@ -6,7 +6,7 @@
 //! # fn main() -> farside_gpumem::Result<()> {
 //! // `Context::cuda(0)?` is a GPU. This one needs none.
 //! let context = Context::host()?;
-//! let (stream, pool) = (context.stream()?, context.pool(Kind::Pinned).build()?);
+//! let (stream, pool) = (context.stream()?, context.pool(Kind::Pinned).create()?);
 //!
 //! let mut samples = context.alloc::<f32>(Kind::Host, 1024)?;
 //! samples.fill(1.5)?;
@@ -47,7 +47,7 @@ pub use bytemuck::Pod;
 pub use context::{Context, Location};
 #[doc(hidden)]
 pub use driver::cuda::bare;
-pub use driver::simulated::*;
+pub use driver::simulated::Simulator;
 pub use error::{Error, OutOfMemory, Result};
 pub use kind::{Attachment, Kind};
 pub use ledger::{CallSite, Gauge, Ledger, Report, Trace, Usage};

@@ -22,6 +22,7 @@ pub struct Stream {
 
 /// Where managed memory is to move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Toward {
     /// The stream's device.
     Device,

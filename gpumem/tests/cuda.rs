@@ -110,7 +110,7 @@ mod cuda {
         let contexts = [Context::cuda(0)?, Context::cuda(1)?];
         let mut sides = Vec::new();
         for context in &contexts {
-            let (stream, pool) = (context.stream()?, context.pool(Kind::Device).build()?);
+            let (stream, pool) = (context.stream()?, context.pool(Kind::Device).create()?);
             sides.push((pool.alloc_on::<u64>(&stream, 1 << 20)?, stream));
         }
         for round in 1..10 {
@@ -172,7 +172,7 @@ mod cuda {
             [u8; N]: Pod,
         {
             let (pool, value) =
-                (context.pool(Kind::Device).build()?, std::array::from_fn(|it| it as u8));
+                (context.pool(Kind::Device).create()?, std::array::from_fn(|it| it as u8));
             // The first piece is mapped for this one, and the second for the rest of the next.
             let _first = pool.alloc::<u8>(1)?;
             let mut buffer = pool.alloc::<[u8; N]>((3 << 20) / N)?;

@@ -36,7 +36,7 @@ impl Datagram {
 }
 
 impl Transport for Datagram {
-    fn max_frame(&self) -> usize {
+    fn frame_limit(&self) -> usize {
         MAX_FRAME
     }
 

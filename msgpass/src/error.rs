@@ -68,7 +68,7 @@ pub enum Error {
     #[error("{0}")]
     Misuse(String),
 
-    /// Joining the job or connecting to a peer failed.
+    /// Joining the job, connecting to a peer or finding one failed.
     #[error(transparent)]
     Fabric(FabricError),
 }
@@ -99,6 +99,7 @@ impl From<FabricError> for Error {
     fn from(error: FabricError) -> Self {
         match error {
             FabricError::PeerLost(lost) => Self::PeerLost(lost),
+            FabricError::Misuse(problem) => Self::Misuse(problem),
             FabricError::TimedOut { waiting_for, .. } => {
                 Self::TimedOut { waiting_for, report: None }
             }

@@ -41,7 +41,7 @@ pub mod transport;
 
 pub use buffer::{Buffer, BufferMut, OwnedBuffer, SharedBuffer};
 pub use bytemuck::Pod;
-pub use collective::*;
+pub use collective::{BitAnd, BitOr, BitXor, Max, Min, Product, Reduction, Sum};
 pub use comm::{Comm, Probed, Rank, Request, Scope, Source, Status, Tag, TagFilter};
 pub use endpoint::{Endpoint, EndpointBuilder, HandlerId, Message, Reply};
 pub use error::{Error, Result};
@@ -50,8 +50,7 @@ pub use farside_fabric::{
     PeerLost, Sleep,
 };
 pub use handle::{Handle, RequestFuture};
-pub use stall::StallReport;
-pub use transport::Transport;
+use stall::StallReport;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

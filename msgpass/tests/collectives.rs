@@ -33,8 +33,8 @@ on_every_driver!(
 /// A collective that checks its own result. It is given a root and a count of elements.
 type Call = fn(&Comm, u32, usize) -> Result<()>;
 
-const EVEN: [Call; 7] = [broadcast, reduce, allreduce, gather, scatter, allgather, all_to_all];
-const VARYING: [Call; 4] = [gather_varying, scatter_varying, allgather_varying, all_to_all_varying];
+const EVEN: [Call; 7] = [broadcast, reduce, allreduce, gather, scatter, allgather, alltoall];
+const VARYING: [Call; 4] = [gather_varying, scatter_varying, allgather_varying, alltoall_varying];
 
 fn every_call() -> impl Iterator<Item = Call> {
     EVEN.into_iter().chain(VARYING).chain([(|comm, _, _| comm.barrier()) as Call])
@@ -111,9 +111,9 @@ fn allgather(comm: &Comm, _: u32, count: usize) -> Result<()> {
     Ok(())
 }
 
-fn all_to_all(comm: &Comm, _: u32, count: usize) -> Result<()> {
+fn alltoall(comm: &Comm, _: u32, count: usize) -> Result<()> {
     let (rank, mut incoming) = (comm.rank().0, vec![0; comm.size() as usize * count]);
-    comm.all_to_all(&joined(comm, |to| block(rank, to, count)), &mut incoming)?;
+    comm.alltoall(&joined(comm, |to| block(rank, to, count)), &mut incoming)?;
     assert!(incoming == joined(comm, |from| block(from, rank, count)));
     Ok(())
 }
@@ -152,12 +152,12 @@ fn allgather_varying(comm: &Comm, _: u32, count: usize) -> Result<()> {
     Ok(())
 }
 
-fn all_to_all_varying(comm: &Comm, _: u32, count: usize) -> Result<()> {
+fn alltoall_varying(comm: &Comm, _: u32, count: usize) -> Result<()> {
     let rank = comm.rank().0;
     let counts = counts(comm, rank + 2, count);
     let outgoing = joined(comm, |to| block(rank, to, counts[to as usize]));
     let mut incoming = vec![0; outgoing.len()];
-    comm.all_to_all_varying(&outgoing, &counts, &mut incoming, &counts)?;
+    comm.alltoall_varying(&outgoing, &counts, &mut incoming, &counts)?;
     assert!(incoming == joined(comm, |from| block(from, rank, counts[from as usize])));
     Ok(())
 }
@@ -255,7 +255,7 @@ fn bad_arguments_fail_that_collective_everywhere_and_no_other(driver: Driver) {
         (broadcast, |comm| comm.broadcast(9, &mut [0_u32]), "there is no rank 9"),
         (gather, |comm| comm.gather(1, &[0_u32], &mut [0; 2]), "must have 3 times 4"),
         (scatter, |comm| comm.scatter(1, &[0_u32; 4], &mut [0]), "must have 3 times 4"),
-        (all_to_all, |comm| comm.all_to_all(&[0_u32; 4], &mut [0; 4]), "multiple of 3"),
+        (alltoall, |comm| comm.alltoall(&[0_u32; 4], &mut [0; 4]), "multiple of 3"),
         (
             allgather_varying,
             |comm| comm.allgather_varying(&[], &mut [0_u32; 2], &[1, 1]),

@@ -23,7 +23,7 @@
 //!
 //! let total: f64 = table.rows().iter(share).map(|(_, share)| share).sum();
 //! assert_eq!(total, 0.0 + 1.0 + 2.0);
-//! # node.wait_for_copies(Duration::from_secs(10))
+//! # Ok(node.wait_for_copies(Duration::from_secs(10))?)
 //! # }
 //! ```
 //!
@@ -32,14 +32,17 @@
 
 #![forbid(unsafe_code)]
 
+mod error;
 pub mod group;
 mod table;
 
 pub use bytemuck::Pod;
+pub use error::{Error, Result};
 pub use farside_fabric::{
-    Deadline, Departure, Driver, Error, Node, NodeBuilder, NodeId, Peer, PeerLost, Result, Sleep,
+    Deadline, Departure, Driver, Error as FabricError, Node, NodeBuilder, NodeId, Peer, PeerLost,
+    Sleep,
 };
 pub use table::{
-    Column, Columns, Completion, Counter, Firing, Flag, PredicateId, Rows, Schema, Selection,
+    Column, Columns, Confirmation, Counter, Firing, Flag, PredicateId, Rows, Schema, Selection,
     Table, TableBuilder, Trigger, Value, Vector,
 };

@@ -41,7 +41,7 @@ impl End {
         for number in (first..=MESSAGES).step_by(2) {
             let buffer = self.receive().await?;
             ensure!(*buffer == number.to_be_bytes(), "expected {number}, got {:?}", &*buffer);
-            self.queue_pair.receive(buffer, Token(0))?;
+            self.queue_pair.post_recv(buffer, Token(0))?;
             if number < MESSAGES {
                 self.send(number + 1)?;
             }
@@ -93,7 +93,7 @@ fn pair(device: &Device) -> Result<(End, End)> {
         let mut completions = device.completion_queue(128)?;
         let builder = domain.queue_pair(&mut completions).ack_timeout(Duration::from_secs(1));
         let mut queue_pair = builder.reliable()?;
-        queue_pair.receive(domain.buffer(8)?, Token(0))?;
+        queue_pair.post_recv(domain.buffer(8)?, Token(0))?;
         // SAFETY: a completion queue keeps one descriptor open for life, and we never replace it.
         let watched = unsafe { AsyncFd::register_with_interest(completions, Interest::READABLE) };
         Ok((queue_pair, watched.map_err(io::Error::from)?))

@@ -24,7 +24,7 @@ fn run() -> Result<()> {
 
     // The server opens some memory, and tells the client where it is.
     let region = domain.expose(4096, RemoteAccess::all())?;
-    client.receive(domain.buffer(64)?, Token(0))?;
+    client.post_recv(domain.buffer(64)?, Token(0))?;
     server.post(Request::send(&region.remote().to_bytes()).unsignaled())?;
     let received = completions.wait(deadline)?;
     received.status()?;

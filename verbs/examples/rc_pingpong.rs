@@ -52,7 +52,7 @@ fn main() -> Result<()> {
     let mut completions = device.completion_queue(128)?;
     let builder = domain.queue_pair(&mut completions).mtu(MTU).wait_for_receives();
     let mut queue_pair = builder.ack_timeout(Duration::from_millis(500)).reliable()?;
-    queue_pair.receive(domain.buffer(size)?, Token(0))?;
+    queue_pair.post_recv(domain.buffer(size)?, Token(0))?;
     let queue_pair = match role {
         Role::Client => call(address, queue_pair)?,
         Role::Server => answer(address, queue_pair)?,
@@ -99,7 +99,7 @@ impl Player {
         };
         let is_message = |turn| *buffer == message(turn, self.size);
         ensure!(is_message(turn) || is_message(turn.saturating_sub(1)), "turn {turn} is corrupt");
-        Ok(self.queue_pair.receive(buffer, Token(0))?)
+        Ok(self.queue_pair.post_recv(buffer, Token(0))?)
     }
 
     /// It is our turn, so only sends can complete.

@@ -113,7 +113,7 @@ fn prepare(
     let mut completions = device.completion_queue(128)?;
     let builder = domain.queue_pair(&mut completions).remote_access(access).wait_for_receives();
     let mut queue_pair = builder.ack_timeout(Duration::from_millis(500)).reliable()?;
-    queue_pair.receive(domain.buffer(ADVERTISEMENT)?, Token(0))?;
+    queue_pair.post_recv(domain.buffer(ADVERTISEMENT)?, Token(0))?;
     Ok((completions, queue_pair))
 }
 
@@ -162,7 +162,7 @@ impl Link {
         match (completion.operation(), completion.into_buffer()) {
             (Operation::Receive, Some(buffer)) => {
                 self.arrived = Some(advertised(&buffer)?);
-                self.connection.queue_pair().receive(buffer, Token(0))?;
+                self.connection.queue_pair().post_recv(buffer, Token(0))?;
                 Ok(None)
             }
             (_, buffer) => Ok(buffer),

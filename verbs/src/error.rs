@@ -147,8 +147,12 @@ pub enum Error {
     Failed(#[from] Failure),
 
     /// The deadline passed.
-    #[error("no completion came before the deadline; is a signaled request or a receive pending?")]
-    TimedOut,
+    #[error("timed out waiting for {waiting_for}")]
+    #[non_exhaustive]
+    TimedOut {
+        /// What did not come.
+        waiting_for: String,
+    },
 
     /// The kernel or the provider reported an error.
     #[error("cannot {action}: {cause}{}", cure(cause))]
@@ -162,6 +166,11 @@ pub enum Error {
 }
 
 impl Error {
+    #[cold]
+    pub(crate) fn timed_out(waiting_for: &str) -> Self {
+        Self::TimedOut { waiting_for: waiting_for.to_owned() }
+    }
+
     pub(crate) fn system(action: &'static str, cause: impl Into<io::Error>) -> Self {
         Self::System { action, cause: cause.into() }
     }

@@ -5,7 +5,7 @@
 //! atomics. The crate builds with cargo alone and loads libibverbs when a device is first opened.
 //!
 //! ```no_run
-//! use std::time::{Duration, Instant};
+//! use std::time::Duration;
 //! use farside_verbs::{Device, Request, Token};
 //!
 //! let device = Device::open()?;
@@ -13,7 +13,7 @@
 //! let mut completions = device.completion_queue(256)?;
 //! let sender = domain.queue_pair(&mut completions).reliable()?;
 //! let mut receiver = domain.queue_pair(&mut completions).reliable()?;
-//! receiver.receive(domain.buffer(4096)?, Token(1))?;
+//! receiver.post_recv(domain.buffer(4096)?, Token(1))?;
 //!
 //! // Between processes, addresses travel as bytes over any channel you have.
 //! let (to_sender, to_receiver) = (sender.address(), receiver.address());
@@ -21,7 +21,7 @@
 //! let _receiver = receiver.connect(&to_sender)?;
 //! sender.post(Request::send(b"hello").unsignaled())?;
 //!
-//! let received = completions.wait(Instant::now() + Duration::from_secs(1))?;
+//! let received = completions.wait(Duration::from_secs(1))?;
 //! received.status()?;
 //! assert_eq!(received.into_buffer().as_deref(), Some(&b"hello"[..]));
 //! # Ok::<(), farside_verbs::Error>(())
@@ -48,6 +48,7 @@
 
 pub mod cm;
 mod completion;
+mod deadline;
 mod device;
 mod domain;
 mod error;
@@ -56,9 +57,25 @@ mod queue_pair;
 
 pub use farside_rdma_core_sys as sys;
 
-pub use completion::*;
-pub use device::*;
+pub use completion::{
+    Classic, Completion, CompletionQueue, Direct, Extended, Failure, Family, Fields, FlowTag,
+    Operation, PathBits, Reader, Rxe, Timestamp, Token, Vlan, Waitable, WallClock,
+};
+pub use deadline::Deadline;
+pub use device::{
+    Atomicity, Counters, Device, DeviceEvent, DeviceEvents, DeviceInfo, DeviceOptions, Gid,
+    GidEntry, GidKind, Lid, Limits, LinkLayer, Mtu, Port, PortEvent, PortState, QueuePairEvent,
+};
 pub use domain::ProtectionDomain;
 pub use error::{Error, Result};
-pub use memory::*;
-pub use queue_pair::*;
+pub use memory::{
+    Buffer, ExposedRegion, HostSlice, HugePages, MemoryKind, RegisterError, RemoteAccess,
+    RemoteKey, RemoteRegion, Segment,
+};
+use queue_pair::Cargo;
+pub use queue_pair::{
+    AddressHandle, Buffers, Connected, ConnectedTransport, Datagram, DatagramAddress, MemoryWindow,
+    Payload, PostError, QueueKey, QueuePair, QueuePairAddress, QueuePairBuilder, QueuePairNumber,
+    Refusal, Reliable, Request, SharedReceiveQueue, SharedReceiveQueueBuilder, Unconnected,
+    Unreliable,
+};

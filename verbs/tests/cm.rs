@@ -57,7 +57,7 @@ impl Side {
     /// It has one receive posted.
     fn queue_pair(&mut self) -> QueuePair<Reliable, Unconnected> {
         let mut queue_pair = self.builder().reliable().unwrap();
-        queue_pair.receive(self.domain.buffer(64).unwrap(), Token(1)).unwrap();
+        queue_pair.post_recv(self.domain.buffer(64).unwrap(), Token(1)).unwrap();
         queue_pair
     }
 
@@ -96,8 +96,8 @@ fn connected() -> [(Side, Connection); 2] {
 #[ignore = "needs an RDMA device"]
 fn both_ends_learn_addresses_and_private_data_and_receives_posted_beforehand_are_filled() {
     let [(mut near, mut client), (mut far, mut server)] = connected();
-    assert_eq!(server.private_data(), padded(b"question", Route::PRIVATE_DATA_LIMIT));
-    assert_eq!(client.private_data(), padded(b"answer", Incoming::ACCEPT_DATA_LIMIT));
+    assert_eq!(server.private_data(), padded(b"question", Route::MAX_PRIVATE_DATA));
+    assert_eq!(client.private_data(), padded(b"answer", Incoming::MAX_ACCEPT_DATA));
     assert_eq!(client.peer_address(), server.local_address());
     assert_eq!(server.peer_address(), client.local_address());
     assert_eq!(client.peer_address().ip(), own_address());
@@ -207,7 +207,7 @@ fn a_rejected_client_gets_the_servers_private_data_and_its_buffers_back() {
 
     let error = client.finish(deadline()).unwrap_err();
     let Error::Rejected { private_data, .. } = error else { panic!("{error}") };
-    assert_eq!(private_data, padded(b"too new", Incoming::REJECT_DATA_LIMIT));
+    assert_eq!(private_data, padded(b"too new", Incoming::MAX_REJECT_DATA));
     assert_eq!(near.outcome(), Err(Failure::Abandoned));
 }
 
@@ -277,10 +277,10 @@ fn private_data_arrives_whole_up_to_its_limit_and_is_refused_beyond() {
     let bytes: Vec<u8> = (1..=255).collect();
     let mut listener = listen();
     let address = listener.local_address();
-    let (mut near, client) = request(address, &bytes[..Route::PRIVATE_DATA_LIMIT]);
+    let (mut near, client) = request(address, &bytes[..Route::MAX_PRIVATE_DATA]);
     let incoming = listener.wait(deadline()).unwrap();
     assert_eq!(incoming.private_data(), &bytes[..56]);
-    let _server = accept(incoming, &bytes[..Incoming::ACCEPT_DATA_LIMIT]);
+    let _server = accept(incoming, &bytes[..Incoming::MAX_ACCEPT_DATA]);
     let client = client.finish(deadline()).unwrap();
     assert_eq!(client.private_data(), &bytes[..196]);
 

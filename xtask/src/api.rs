@@ -63,7 +63,9 @@ fn listing(description: &Path, name: &str) -> Result<String> {
     let api = public_api::Builder::from_rustdoc_json(description)
         .omit_blanket_impls(true)
         .build()
-        .context("cannot read rustdoc's JSON, whose format is unstable; Rust 1.95 is known to work")?;
+        .context(
+            "cannot read rustdoc's JSON, whose format is unstable; Rust 1.95 is known to work",
+        )?;
     let implementations: HashSet<_> =
         api.items().filter(|item| implements_a_trait(item)).map(PublicItem::id).collect();
     // The trait has already said what the methods of an implementation are.
@@ -136,6 +138,8 @@ mod tests {
 
     #[test]
     fn order_and_line_endings_are_no_change() {
-        assert!(changes("pub struct A\r\npub struct B\r\n", "pub struct B\npub struct A\n").is_empty());
+        assert!(
+            changes("pub struct A\r\npub struct B\r\n", "pub struct B\npub struct A\n").is_empty()
+        );
     }
 }

@@ -84,7 +84,7 @@ fn fill_a_table(node: &Node) -> Outcome<String> {
     table.advance(step, 1);
     table.put()?;
     table.wait_until(PATIENCE, |rows| rows.min(step) == 1)?;
-    let carrier = table.driver(node.peers()[0].id())?.to_string();
+    let carrier = table.transport(node.peers()[0].id())?.to_string();
     node.barrier(PATIENCE)?;
     Ok(carrier)
 }
@@ -95,7 +95,7 @@ fn multicast(node: &Node) -> Outcome<()> {
     let mut heard = 0;
     while heard < 2 {
         if let Delivery::Message(message) = group.recv(PATIENCE)? {
-            assert_eq!(message.payload(), message.sender().id().0.to_le_bytes());
+            assert_eq!(message.payload(), message.source().id().0.to_le_bytes());
             heard += 1;
         }
     }

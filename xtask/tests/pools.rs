@@ -14,13 +14,13 @@ const WORDS: usize = 20_000;
 
 fn registered_pool(node: &Node) -> (Context, Pool) {
     let (context, domain) = (Context::host().unwrap(), node.protection_domain().unwrap());
-    let pool = context.pool(Kind::Pinned).register(&domain).build().unwrap();
+    let pool = context.pool(Kind::Pinned).register(&domain).create().unwrap();
     (context, pool)
 }
 
 fn registration(buffer: &Buffer<u32>) -> (usize, usize) {
     let (segment, offset) = buffer.segment().unwrap();
-    assert!(offset + buffer.size_in_bytes() <= segment.remote().len(), "it spans segments");
+    assert!(offset + buffer.byte_len() <= segment.remote().len(), "it spans segments");
     (segment.as_raw().addr(), offset)
 }
 
@@ -93,7 +93,7 @@ fn the_same_calls_send_the_buffers_of_a_pool_that_is_not_registered() {
     run_job(2, Driver::Shm, |node| {
         let (world, context) = (Comm::world(&node).unwrap(), Context::host().unwrap());
         world.set_deadline(PATIENCE).unwrap();
-        let mut buffer = context.pool(Kind::Pinned).build().unwrap().alloc::<u32>(WORDS).unwrap();
+        let mut buffer = context.pool(Kind::Pinned).create().unwrap().alloc::<u32>(WORDS).unwrap();
         assert!(buffer.segment().is_none() && buffer.message().unwrap().segment().is_none());
         if world.rank() == 0 {
             context.stream().unwrap().fill(&mut buffer, 7).unwrap();

@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 
 use farside_fabric::on_every_driver;
 use farside_sst::{
-    Completion, Counter, Departure, Driver, Node, NodeId, Schema, Selection, Table, Value,
+    Confirmation, Counter, Departure, Driver, Node, NodeId, Schema, Selection, Table, Value,
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -118,7 +118,7 @@ impl Member {
         eventually(|| {
             assert!(self.read().0 >= 5);
             if polls {
-                self.table.poll().unwrap();
+                self.table.progress().unwrap();
             }
             self.failures.try_recv().ok()
         })
@@ -130,7 +130,7 @@ impl Member {
         stat.rsplit_once(") ")?.1.chars().next()
     }
 
-    fn put_and_confirm(&mut self, to: NodeId, deadline: Duration) -> Completion {
+    fn put_and_confirm(&mut self, to: NodeId, deadline: Duration) -> Confirmation {
         let count = self.table.rows().get(self.node.id(), self.step) + 1;
         self.table.advance(self.step, count);
         self.table.put_and_confirm(&Selection::all().to([to]), deadline).unwrap().remove(0).1
@@ -153,7 +153,7 @@ fn a_writer_killed_in_mid_write_blocks_no_reader_and_is_reported_once(driver: Dr
         member.strike(Signal::SIGKILL);
         assert_eq!(member.read_until_failure(), (VICTIM, Departure::Exited));
         assert!(member.read().0 >= 5);
-        assert!(matches!(member.put_and_confirm(VICTIM, PATIENCE), Completion::Lost(_)));
+        assert!(matches!(member.put_and_confirm(VICTIM, PATIENCE), Confirmation::Lost(_)));
         member.table.put().unwrap();
     });
 }

@@ -84,7 +84,7 @@ impl Multicast {
         if self.role == Role::Follower {
             self.group.send(&[], PATIENCE)?;
         }
-        let is_the_others = message(&self.group.recv(PATIENCE)?)?.sender().id() == self.other;
+        let is_the_others = message(&self.group.recv(PATIENCE)?)?.source().id() == self.other;
         ensure!(is_the_others == (self.role == Role::Leader), "a message was delivered twice");
         Ok(())
     }

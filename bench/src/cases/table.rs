@@ -70,6 +70,6 @@ impl<const WORDS: usize> Workload for PingPong<WORDS> {
     }
 
     fn transport(&self) -> String {
-        self.table.driver(self.other).map(|driver| driver.to_string()).unwrap_or_default()
+        self.table.transport(self.other).map(|driver| driver.to_string()).unwrap_or_default()
     }
 }

@@ -93,7 +93,7 @@ pub(super) fn time<R: Reader>(
     let mut queue_pair = queue_pair.connect(&address)?;
 
     for number in 1..=ENTRIES {
-        queue_pair.receive_immediate(Token(number.into()))?;
+        queue_pair.post_recv_immediate(Token(number.into()))?;
         let write = Request::write_with_immediate(PAYLOAD, region.remote(), number);
         if number % BURST == 0 {
             queue_pair.post(write)?;

@@ -126,7 +126,7 @@ pub(crate) fn run(Options { driver, mut live, size, sampling }: Options) -> Resu
 }
 
 fn ours<'a>(context: &Context, on: &'a Stream, live: u32, sizes: &'a [u32]) -> Result<Batch<'a>> {
-    let pool = context.pool(Kind::Device).build()?;
+    let pool = context.pool(Kind::Device).create()?;
     let allocate = move |size| Ok(pool.alloc_uninit_on::<u8>(on, size as usize)?);
     let others = fragment(live, &allocate, drop)?;
     Ok(Box::new(move || {

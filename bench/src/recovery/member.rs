@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use farside_fabric::{NodeBuilder, Window};
-use farside_sst::group::{Delivery, Error, Group};
+use farside_sst::Error;
+use farside_sst::group::{Delivery, Group};
 use serde::{Deserialize, Serialize};
 
 use super::{MEMBERS, now};
@@ -32,7 +33,7 @@ pub(crate) fn run(builder: NodeBuilder) -> Result<()> {
     let node = &builder.from_env()?;
     ensure!(node.peers().len() + 1 == MEMBERS, "this is for `group-recovery` to start");
     // A group chooses its drivers as any window does.
-    let transport = Window::create(node, "probe", 1)?.driver(node.peers()[0].id())?.to_string();
+    let transport = Window::create(node, "probe", 1)?.transport(node.peers()[0].id())?.to_string();
     let mut group = Group::create(node, "recovery")?;
     let (mut sent, mut delivered, mut history) = (0_u64, [0_u64; MEMBERS], DefaultHasher::new());
     let start = Instant::now();
@@ -53,7 +54,7 @@ pub(crate) fn run(builder: NodeBuilder) -> Result<()> {
             Ok(_) | Err(Error::TimedOut { .. }) => continue,
             Err(error) => return Err(error.into()),
         };
-        let sender = message.sender().id();
+        let sender = message.source().id();
         let count = &mut delivered[sender.0 as usize];
         ensure!(
             message.payload() == count.to_le_bytes(),

@@ -74,7 +74,7 @@ fn replay_file(file: &Path) -> Result<Report> {
 /// A trace does not say when work ends, so the streams are given none.
 fn replay(events: &[Event]) -> Result<Report> {
     let context = crate::gpu::simulated(CAPACITY)?;
-    let pool = context.pool(Kind::Device).build()?;
+    let pool = context.pool(Kind::Device).create()?;
     let usage = || context.ledger().report().of(Kind::Device);
     let (mut streams, mut live) = (HashMap::new(), HashMap::new());
     let mut levels = vec![Level::default()];

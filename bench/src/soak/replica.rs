@@ -7,7 +7,8 @@ use std::{mem, thread};
 
 use anyhow::{Context, Result, ensure};
 use farside_fabric::Peer;
-use farside_sst::group::{Delivery, Error, Group, Message, View};
+use farside_sst::Error;
+use farside_sst::group::{Delivery, Group, Message, View};
 use serde::{Deserialize, Serialize};
 
 use super::PATIENCE;
@@ -110,7 +111,7 @@ impl Replica<'_> {
     }
 
     fn deliver(&mut self, message: &Message) -> Result<()> {
-        let (state, sender) = (&mut self.state, message.sender());
+        let (state, sender) = (&mut self.state, message.source());
         let (due, came) = ((self.view, state.sequence), (Some(message.view()), message.sequence()));
         ensure!(due == came, "the group delivered (view, sequence) {came:?}, and not {due:?}");
         let stream = state.senders.iter_mut().find(|(peer, _)| *peer == sender);

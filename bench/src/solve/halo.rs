@@ -40,7 +40,7 @@ impl<'a> Halo<'a> {
         if uses_rdma {
             pool = pool.register(&node.protection_domain()?);
         }
-        let pool = pool.build()?;
+        let pool = pool.create()?;
 
         let mut faces = Vec::new();
         for (neighbour, layer) in neighbours {

@@ -26,7 +26,7 @@ fn complaint(output: Output) -> String {
 #[test]
 fn a_trace_that_a_ledger_recorded_on_two_streams_replays_to_the_same_peaks() {
     let context = Simulator::new(1 << 30).context().unwrap();
-    let pool = context.pool(Kind::Device).build().unwrap();
+    let pool = context.pool(Kind::Device).create().unwrap();
     let streams = [(); 2].map(|()| context.stream().unwrap());
     context.ledger().start_trace(Kind::Device);
     let (mut random, mut live) = (fastrand::Rng::with_seed(1), Vec::new());

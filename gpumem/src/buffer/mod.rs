@@ -48,7 +48,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Their size.
-    pub fn size_in_bytes(&self) -> usize {
+    pub fn byte_len(&self) -> usize {
         self.memory.bytes
     }
 

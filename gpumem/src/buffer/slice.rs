@@ -38,7 +38,7 @@ impl<'a, T: Pod> Slice<'a, T> {
     }
 
     /// Their size.
-    pub fn size_in_bytes(&self) -> usize {
+    pub fn byte_len(&self) -> usize {
         self.region.addresses().len()
     }
 

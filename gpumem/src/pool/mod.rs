@@ -27,7 +27,7 @@ use crate::{Buffer, Context, Error, Kind, Result, Stream};
 /// ```
 /// # use farside_gpumem::{Context, Kind};
 /// # let context = Context::host()?;
-/// let pool = context.pool(Kind::Pinned).limit(1 << 20).build()?;
+/// let pool = context.pool(Kind::Pinned).limit(1 << 20).create()?;
 /// let first = pool.alloc::<u32>(1000)?.as_ptr();
 /// assert_eq!(pool.alloc::<u32>(1000)?.as_ptr(), first);
 /// pool.flush()?;
@@ -130,7 +130,7 @@ impl PoolBuilder {
     }
 
     /// Makes the pool, which starts with no memory.
-    pub fn build(self) -> Result<Pool> {
+    pub fn create(self) -> Result<Pool> {
         let Self { context: Context(context), kind, limit, .. } = self;
         if !matches!(kind, Kind::Device | Kind::Pinned) {
             return Err(Error::Misuse(format!(

@@ -92,7 +92,7 @@ fn a_slice_changes_only_its_own_elements(rig: &Rig) -> Result<()> {
         assert_eq!(buffer.to_vec()?, [0, 7, 1, 2, 7, 7, 257, 0], "{kind}");
 
         let part = buffer.slice(2..)?.slice(1..3)?;
-        assert_eq!((part.len(), part.size_in_bytes(), part.kind()), (2, 4, kind));
+        assert_eq!((part.len(), part.byte_len(), part.kind()), (2, 4, kind));
         assert_eq!((part.as_ptr(), part.to_vec()?), (buffer.as_ptr().wrapping_add(3), vec![2, 7]));
     }
     Ok(())
@@ -188,7 +188,7 @@ fn use_no_bytes<T: Pod>(rig: &Rig, len: usize) -> Result<()> {
     for buffer in own.chain(pooled) {
         let mut buffer = buffer?;
         let other = rig.context.alloc::<T>(buffer.kind(), len)?;
-        assert_eq!((buffer.len(), buffer.size_in_bytes()), (len, 0));
+        assert_eq!((buffer.len(), buffer.byte_len()), (len, 0));
         assert_ne!(buffer.as_ptr(), other.as_ptr());
         buffer.fill(T::zeroed())?;
         buffer.fill_bytes(1)?;

@@ -32,7 +32,7 @@ fn each_kind_is_zeroed_and_aligned_or_says_that_it_needs_a_gpu(rig: &Rig) -> Res
         }
         rig.context.alloc_uninit::<u32>(kind, len)?.fill_bytes(0xff)?;
         let buffer = rig.context.alloc::<u32>(kind, len)?;
-        assert_eq!((buffer.kind(), buffer.len(), buffer.size_in_bytes()), (kind, len, 4 * len));
+        assert_eq!((buffer.kind(), buffer.len(), buffer.byte_len()), (kind, len, 4 * len));
         assert_eq!(buffer.as_ptr().addr() % 256, 0, "{kind}");
         assert_eq!(buffer.to_vec()?, vec![0; len], "{kind}");
     }
@@ -126,7 +126,7 @@ fn only_the_kind_that_is_made_for_it_is_exported(rig: &Rig) -> Result<()> {
 fn with_pools_off_each_buffer_is_released_as_it_is_dropped(rig: &Rig) -> Result<()> {
     let context = rig.context_with(settings().pools(false))?;
     for kind in rig.pool_kinds() {
-        let (pool, stream) = (context.pool(kind).build()?, context.stream()?);
+        let (pool, stream) = (context.pool(kind).create()?, context.stream()?);
         let (first, second) = (pool.alloc::<u8>(1024)?, pool.alloc_on::<u8>(&stream, 4096)?);
         assert_eq!(pool.usage().reserved, 5120);
         drop(second);
@@ -144,7 +144,7 @@ fn managed_memory_can_stand_in_for_the_devices(rig: &Rig) -> Result<()> {
         assert!(matches!(context.alloc::<u8>(Kind::Device, 1), Err(Error::NoDevice(_))));
         return Ok(());
     }
-    let (pool, stream) = (context.pool(Kind::Device).build()?, context.stream()?);
+    let (pool, stream) = (context.pool(Kind::Device).create()?, context.stream()?);
     for mut buffer in [context.alloc::<u32>(Kind::Device, 8)?, pool.alloc_on(&stream, 8)?] {
         assert_eq!(buffer.kind(), Kind::Managed(Attachment::Global));
         stream.fill(&mut buffer, 5)?;

@@ -109,7 +109,7 @@ fn running_out_names_the_five_largest_call_sites(rig: &Rig) -> Result<()> {
         context.alloc(kind, 4)?,
         context.alloc(Kind::Host, 100)?,
     ];
-    let report = out_of_memory(context.pool(kind).limit(0).build()?.alloc::<u8>(1));
+    let report = out_of_memory(context.pool(kind).limit(0).create()?.alloc::<u8>(1));
     assert_eq!(report.top.iter().map(|site| site.bytes).collect::<Vec<_>>(), [6, 5, 4, 3, 2]);
     Ok(())
 }

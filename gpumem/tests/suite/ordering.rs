@@ -22,7 +22,7 @@ on_the_simulators! {
 }
 
 fn a_stream_has_its_own_block_again_with_no_event_wait_or_allocation(rig: &Rig) -> Result<()> {
-    let (pool, stream) = (rig.context.pool(Kind::Device).build()?, rig.context.stream()?);
+    let (pool, stream) = (rig.context.pool(Kind::Device).create()?, rig.context.stream()?);
     let (first, before) = (pool.alloc_on::<u8>(&stream, 5000)?.as_ptr(), rig.simulator().counts());
     for len in 4000..5000 {
         let mut buffer = pool.alloc_on::<u8>(&stream, len)?;
@@ -35,7 +35,7 @@ fn a_stream_has_its_own_block_again_with_no_event_wait_or_allocation(rig: &Rig) 
 }
 
 fn another_stream_has_a_block_only_once_its_work_is_done(rig: &Rig) -> Result<()> {
-    let pool = rig.context.pool(Kind::Device).build()?;
+    let pool = rig.context.pool(Kind::Device).create()?;
     let (first, second) = (rig.context.stream()?, rig.context.stream()?);
     let used = pool.alloc_on::<u8>(&first, 256 * KIB)?.as_ptr();
     let early = pool.alloc_on::<u8>(&second, 256 * KIB)?;
@@ -47,7 +47,7 @@ fn another_stream_has_a_block_only_once_its_work_is_done(rig: &Rig) -> Result<()
 }
 
 fn pinned_memory_is_not_reused_early_even_by_its_own_stream(rig: &Rig) -> Result<()> {
-    let (pool, stream) = (rig.context.pool(Kind::Pinned).build()?, rig.context.stream()?);
+    let (pool, stream) = (rig.context.pool(Kind::Pinned).create()?, rig.context.stream()?);
     let used = pool.alloc_on::<u8>(&stream, 256 * KIB)?.as_ptr();
     assert_eq!(rig.simulator().counts().events, 0);
     let early = pool.alloc_uninit_on::<u8>(&stream, 256 * KIB)?;
@@ -59,7 +59,7 @@ fn pinned_memory_is_not_reused_early_even_by_its_own_stream(rig: &Rig) -> Result
 }
 
 fn a_successor_that_moves_to_another_stream_waits_for_the_last_user(rig: &Rig) -> Result<()> {
-    let pool = rig.context.pool(Kind::Device).build()?;
+    let pool = rig.context.pool(Kind::Device).create()?;
     let (home, other) = (rig.context.stream()?, rig.context.stream()?);
     let used = pool.alloc_on::<u8>(&home, 100)?.as_ptr();
     let mut successor = pool.alloc_uninit_on::<u8>(&home, 100)?;
@@ -74,7 +74,7 @@ fn a_successor_that_moves_to_another_stream_waits_for_the_last_user(rig: &Rig) -
 fn a_kernel_with_a_bare_pointer_holds_back_reuse(rig: &Rig) -> Result<()> {
     let stream = rig.context.stream()?;
     for kind in rig.pool_kinds() {
-        let pool = rig.context.pool(kind).limit(GRANULARITY).build()?;
+        let pool = rig.context.pool(kind).limit(GRANULARITY).create()?;
         let buffer = pool.alloc_uninit_on::<u8>(&stream, GRANULARITY)?;
         rig.simulator().launch(&stream, buffer.as_ptr(), buffer.len())?;
         drop(buffer);
@@ -123,7 +123,7 @@ fn trim_neither_waits_nor_takes_what_a_stream_uses(rig: &Rig) -> Result<()> {
 }
 
 fn a_stream_that_is_never_idle_still_gives_up_its_old_blocks(rig: &Rig) -> Result<()> {
-    let (pool, stream) = (rig.context.pool(Kind::Pinned).build()?, rig.context.stream()?);
+    let (pool, stream) = (rig.context.pool(Kind::Pinned).create()?, rig.context.stream()?);
     let mut busy = rig.context.alloc::<u8>(Kind::Device, 1)?;
     (0..3).try_for_each(|_| stream.fill(&mut busy, 1))?;
     for _ in 0..200 {
@@ -136,7 +136,7 @@ fn a_stream_that_is_never_idle_still_gives_up_its_old_blocks(rig: &Rig) -> Resul
 }
 
 fn a_full_device_takes_back_every_pools_cache(rig: &Rig) -> Result<()> {
-    let [first, second] = [(); 2].map(|()| rig.context.pool(Kind::Device).build().unwrap());
+    let [first, second] = [(); 2].map(|()| rig.context.pool(Kind::Device).create().unwrap());
     let stream = rig.context.stream()?;
     let occupy = |mut buffer: Buffer<u8>| stream.lend_mut(&mut buffer).map(drop);
     occupy(first.alloc_uninit(CAPACITY)?)?;
@@ -149,7 +149,7 @@ fn a_full_device_takes_back_every_pools_cache(rig: &Rig) -> Result<()> {
 }
 
 fn a_full_device_fails_and_stays_usable(rig: &Rig) -> Result<()> {
-    let pool = rig.context.pool(Kind::Device).build()?;
+    let pool = rig.context.pool(Kind::Device).create()?;
     // It is of another kind, and still the reason.
     let _half = rig.context.alloc_uninit::<u8>(Kind::DevicePinned, CAPACITY / 2)?;
     let report = out_of_memory(pool.alloc_uninit::<u8>(CAPACITY / 2 + 1));
@@ -160,7 +160,7 @@ fn a_full_device_fails_and_stays_usable(rig: &Rig) -> Result<()> {
 }
 
 fn managed_memory_may_exceed_the_device(rig: &Rig) -> Result<()> {
-    let pool = rig.context_with(settings().managed(true))?.pool(Kind::Device).build()?;
+    let pool = rig.context_with(settings().managed(true))?.pool(Kind::Device).create()?;
     assert_eq!(pool.alloc_uninit::<u8>(2 * CAPACITY)?.len(), 2 * CAPACITY);
     Ok(())
 }
@@ -195,7 +195,7 @@ fn streams_that_come_and_go_do_not_pile_up(rig: &Rig) -> Result<()> {
 fn free_blocks_merge_across_growth_where_memory_is_mapped() -> Result<()> {
     const PIECE: usize = 2 << 20;
     let simulator = Simulator::new(1 << 30);
-    let pool = simulator.context_with(settings())?.pool(Kind::Device).build()?;
+    let pool = simulator.context_with(settings())?.pool(Kind::Device).create()?;
     let start = [(); 3].map(|()| pool.alloc_uninit::<u8>(PIECE).unwrap())[0].as_ptr();
     assert_eq!((simulator.counts().allocations, pool.usage().largest_free), (3, 3 * PIECE));
 
@@ -213,7 +213,7 @@ fn a_busy_streams_small_free_does_not_keep_the_memory_beside_it_from_others() ->
     const LARGE: usize = 64 << 20;
     let simulator = Simulator::new(1 << 30);
     let context = simulator.context_with(settings())?;
-    let (pool, busy) = (context.pool(Kind::Device).build()?, context.stream()?);
+    let (pool, busy) = (context.pool(Kind::Device).create()?, context.stream()?);
     drop(pool.alloc_on::<u8>(&busy, 256)?);
     (0..8).try_for_each(|_| pool.alloc_uninit::<u8>(LARGE).map(drop))?;
     assert!(pool.usage().reserved < 2 * LARGE && !busy.is_idle()?);
@@ -228,7 +228,7 @@ fn a_busy_streams_small_free_does_not_keep_the_memory_beside_it_from_others() ->
 #[test]
 fn a_request_for_more_than_the_device_has_maps_nothing() -> Result<()> {
     let simulator = Simulator::new(1 << 30);
-    let pool = simulator.context_with(settings())?.pool(Kind::Device).build()?;
+    let pool = simulator.context_with(settings())?.pool(Kind::Device).create()?;
     let (_live, before) = (pool.alloc_uninit::<u8>(1)?, simulator.counts().allocations);
     assert!(pool.alloc_uninit::<u8>(2 << 30).is_err());
     assert_eq!(simulator.counts().allocations, before);
@@ -238,7 +238,7 @@ fn a_request_for_more_than_the_device_has_maps_nothing() -> Result<()> {
 #[test]
 fn mapping_makes_one_buffer_of_the_gaps_between_others() -> Result<()> {
     let simulator = Simulator::new(8 * GRANULARITY).with_granularity(GRANULARITY);
-    let pool = simulator.context_with(settings())?.pool(Kind::Device).build()?;
+    let pool = simulator.context_with(settings())?.pool(Kind::Device).create()?;
     let all = [(); 8].map(|()| pool.alloc::<u8>(GRANULARITY).unwrap());
     let kept: Vec<_> = all.into_iter().step_by(2).collect();
     assert_eq!(pool.usage().largest_free, GRANULARITY);
@@ -253,7 +253,7 @@ fn a_growth_that_fails_midway_leaves_nothing_mapped() -> Result<()> {
     let simulator = Simulator::new(1 << 30);
     let context = simulator.context_with(settings())?;
     let _most = context.alloc_uninit::<u8>(Kind::Device, 800 << 20)?;
-    let pool = context.pool(Kind::Device).build()?;
+    let pool = context.pool(Kind::Device).create()?;
     assert_eq!(out_of_memory(pool.alloc_uninit::<u8>(300 << 20)).cached, 0);
     assert_eq!((simulator.counts().device_bytes, simulator.faults()), (800 << 20, vec![]));
     Ok(())

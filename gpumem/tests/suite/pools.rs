@@ -29,12 +29,12 @@ on_every_driver! {
 const LIMIT: usize = 256 * KIB;
 
 fn limited(rig: &Rig) -> Result<Vec<Pool>> {
-    rig.pool_kinds().map(|kind| rig.context.pool(kind).limit(LIMIT).build()).collect()
+    rig.pool_kinds().map(|kind| rig.context.pool(kind).limit(LIMIT).create()).collect()
 }
 
 fn a_pool_is_of_device_or_pinned_memory(rig: &Rig) -> Result<()> {
     for &kind in Kind::ALL {
-        match (kind, rig.context.pool(kind).build()) {
+        match (kind, rig.context.pool(kind).create()) {
             (Kind::Device, pool) if !rig.has_device() => {
                 assert!(matches!(pool, Err(Error::NoDevice(why)) if why.contains("needs a GPU")));
             }
@@ -99,7 +99,7 @@ fn a_pool_stays_within_its_limit(rig: &Rig) -> Result<()> {
 
 fn a_limit_of_nothing_gives_nothing(rig: &Rig) -> Result<()> {
     for kind in rig.pool_kinds() {
-        let pool = rig.context.pool(kind).limit(0).build()?;
+        let pool = rig.context.pool(kind).limit(0).create()?;
         assert_eq!(out_of_memory(pool.alloc::<u8>(1)).kind, kind);
     }
     Ok(())
@@ -181,7 +181,7 @@ fn a_freed_block_is_kept_for_every_stream_that_still_reads_it(rig: &Rig) -> Resu
 fn buffer_pool_stream_and_context_are_dropped_in_any_order(rig: &Rig) -> Result<()> {
     for (kind, order) in rig.pool_kinds().flat_map(|kind| (0..24).map(move |order| (kind, order))) {
         let context = rig.context_with(settings())?;
-        let (pool, stream) = (context.pool(kind).build()?, context.stream()?);
+        let (pool, stream) = (context.pool(kind).create()?, context.stream()?);
         let mut buffer = pool.alloc_on::<u8>(&stream, 100)?;
         let mut witness = rig.context.alloc::<u8>(Kind::Host, 100)?;
         stream.fill(&mut buffer, order as u8 + 1)?;
@@ -200,7 +200,7 @@ fn buffer_pool_stream_and_context_are_dropped_in_any_order(rig: &Rig) -> Result<
 fn a_buffer_works_after_its_pool_stream_and_context_are_gone(rig: &Rig) -> Result<()> {
     for kind in rig.pool_kinds() {
         let context = rig.context_with(settings())?;
-        let mut buffer = context.pool(kind).build()?.alloc_on::<u8>(&context.stream()?, 3)?;
+        let mut buffer = context.pool(kind).create()?.alloc_on::<u8>(&context.stream()?, 3)?;
         drop(context);
         buffer.slice_mut(1..)?.fill(4)?;
         assert_eq!(buffer.to_vec()?, [0, 4, 4]);

@@ -29,7 +29,7 @@ fn in_a_child(values: [&str; 3], body: impl FnOnce() -> Result<()>) -> Result<()
 fn behaviour(settings: Settings) -> Result<[bool; 3]> {
     let simulator = Simulator::new(1 << 30);
     let context = simulator.context_with(settings)?;
-    let pool = context.pool(Kind::Device).build()?;
+    let pool = context.pool(Kind::Device).create()?;
     let kind = pool.alloc::<u8>(1)?.kind();
     let managed = context.alloc::<u8>(Kind::Managed(Attachment::Global), 1)?;
     drop(context.stream()?.lend(&managed)?);
@@ -79,7 +79,7 @@ fn the_limit_on_locked_memory_is_met_with_the_cache_and_then_named() -> Result<(
         // Root has no limit. For anybody else this fails, and need not work.
         setuid(65534);
         let context = Context::host()?;
-        let pool = context.pool(Kind::Pinned).build()?;
+        let pool = context.pool(Kind::Pinned).create()?;
         drop(pool.alloc::<u8>(LIMIT)?);
         let most = context.alloc::<u8>(Kind::Pinned, LIMIT - 128 * KIB)?;
         // The pool's usual growth does not fit, and this does.

@@ -154,7 +154,7 @@ fn run(device: impl Fn() -> Simulator, settings: Settings, limit: usize) -> Resu
         println!("seed {seed}");
         let simulator = device();
         let context = simulator.context_with(settings)?;
-        let pool = |kind| context.pool(kind).limit(limit).build();
+        let pool = |kind| context.pool(kind).limit(limit).create();
         let mut program = Program {
             random: fastrand::Rng::with_seed(seed),
             simulator: simulator.clone(),

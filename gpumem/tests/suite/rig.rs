@@ -69,7 +69,7 @@ impl Rig {
 
     /// One of each kind.
     pub(crate) fn pools(&self) -> Result<Vec<Pool>> {
-        self.pool_kinds().map(|kind| self.context.pool(kind).build()).collect()
+        self.pool_kinds().map(|kind| self.context.pool(kind).create()).collect()
     }
 }
 

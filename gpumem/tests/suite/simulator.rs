@@ -15,7 +15,7 @@ fn an_early_reuse_is_refused_even_if_the_earlier_work_happens_to_be_done() -> Re
     for steps in [0, 1] {
         let simulator = Simulator::new(1 << 30);
         let context = simulator.context_with(settings())?;
-        let (pool, stream) = (context.pool(Kind::Device).build()?, context.stream()?);
+        let (pool, stream) = (context.pool(Kind::Device).create()?, context.stream()?);
         // It was not allocated on the stream, so the pool cannot know of this kernel.
         let buffer = pool.alloc::<u8>(100)?;
         simulator.launch(&stream, buffer.as_ptr(), 100)?;
@@ -69,7 +69,7 @@ fn device_memory_that_is_not_there_is_refused() -> Result<()> {
     for case in ["freed", "unmapped", "overrun"] {
         let simulator = Simulator::new(1 << 30);
         let context = simulator.context_with(settings())?;
-        let (pool, alive) = (context.pool(Kind::Device).build()?, context.alloc(Kind::Device, 7)?);
+        let (pool, alive) = (context.pool(Kind::Device).create()?, context.alloc(Kind::Device, 7)?);
         let pointer: *mut u8 = match case {
             "freed" => context.alloc(Kind::Device, 8)?.as_ptr(),
             "unmapped" => pool.alloc(8)?.as_ptr(),
@@ -100,7 +100,7 @@ fn work_is_done_a_step_at_a_time_and_only_when_asked_for() -> Result<()> {
 #[test]
 fn a_device_may_be_far_larger_than_the_host() -> Result<()> {
     for simulator in [Simulator::new(80 << 30), Simulator::new(80 << 30).without_mapping()] {
-        let pool = simulator.context_with(settings())?.pool(Kind::Device).build()?;
+        let pool = simulator.context_with(settings())?.pool(Kind::Device).create()?;
         let mut all = pool.alloc_uninit::<u8>(80 << 30)?;
         all.slice_mut(all.len() - 1..)?.fill(1)?;
         assert_eq!(all.slice(all.len() - 1..)?.to_vec()?, [1]);

@@ -6,7 +6,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::blocks::Blocks;
 use super::tree::Tree;
-use super::{Collective, Exchange, Reduction, all_to_all, gather, reduce, ring};
+use super::{Collective, Exchange, Reduction, alltoall, gather, reduce, ring};
 use crate::{Buffer, BufferMut, Comm, Rank, Result};
 
 /// # Collectives
@@ -221,23 +221,23 @@ impl Comm {
     /// All blocks are equally long.
     #[track_caller]
     #[doc(alias = "MPI_Alltoall")]
-    pub fn all_to_all<T: Pod>(
+    pub fn alltoall<T: Pod>(
         &self,
         outgoing: &(impl Buffer<Element = T> + ?Sized),
         incoming: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
         let (outgoing, incoming) = (outgoing.elements(), incoming.elements_mut());
-        self.collective(call::<T>("all_to_all"), |exchange| {
-            all_to_all::check_lengths(exchange.size(), outgoing.len(), incoming.len())?;
-            all_to_all::all_to_all(exchange, cast_slice(outgoing), cast_slice_mut(incoming))
+        self.collective(call::<T>("alltoall"), |exchange| {
+            alltoall::check_lengths(exchange.size(), outgoing.len(), incoming.len())?;
+            alltoall::alltoall(exchange, cast_slice(outgoing), cast_slice_mut(incoming))
         })
     }
 
-    /// As [`all_to_all`](Self::all_to_all), where rank `r` is sent `outgoing_counts[r]` elements,
+    /// As [`alltoall`](Self::alltoall), where rank `r` is sent `outgoing_counts[r]` elements,
     /// and sends us `incoming_counts[r]`.
     #[track_caller]
     #[doc(alias = "MPI_Alltoallv")]
-    pub fn all_to_all_varying<T: Pod>(
+    pub fn alltoall_varying<T: Pod>(
         &self,
         outgoing: &(impl Buffer<Element = T> + ?Sized),
         outgoing_counts: &[usize],
@@ -245,11 +245,11 @@ impl Comm {
         incoming_counts: &[usize],
     ) -> Result<()> {
         let (outgoing, incoming) = (outgoing.elements(), incoming.elements_mut());
-        self.collective(call::<T>("all_to_all_varying"), |exchange| {
+        self.collective(call::<T>("alltoall_varying"), |exchange| {
             let sent = Blocks::counted(exchange.size(), outgoing_counts, outgoing)?;
             let received = Blocks::counted(exchange.size(), incoming_counts, incoming)?;
             let (outgoing, incoming) = (cast_slice(outgoing), cast_slice_mut(incoming));
-            all_to_all::all_to_all_varying(exchange, outgoing, &sent, incoming, &received)
+            alltoall::alltoall_varying(exchange, outgoing, &sent, incoming, &received)
         })
     }
 

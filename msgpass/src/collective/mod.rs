@@ -7,7 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod agreement;
-mod all_to_all;
+mod alltoall;
 mod blocks;
 mod calls;
 mod exchange;

@@ -45,7 +45,7 @@ fn every_size(rig: &mut Rig, lane: Lane) -> Verdict {
     let around_powers = (8..=limit.ilog2()).flat_map(|n| [(1 << n) - 1, 1 << n, (1 << n) + 1]);
     let lengths = (1..=2 * SHORT + 1).chain(around_powers).filter(|&length| length < limit - 1);
     for length in lengths.chain([limit - 1, limit]) {
-        rig.watch.stage(format!("sending a frame of {length} bytes, which `max_frame` allows"));
+        rig.watch.stage(format!("sending a frame of {length} bytes, which `frame_limit` allows"));
         rig.carry(lane, &[length / 3, length - length / 3]).map_err(|violation| {
             let symptoms = if length > rig.ledger.longest { STOPPAGES } else { &[] };
             violation.blame(Rule::HonestLimit, symptoms)

@@ -54,9 +54,9 @@ impl Rig {
                     Rule::Connects.broken(format!("the factory failed for node {at}: {error}"))
                 })?;
             self.stations.push(Station::new(node, transport, self.watch.clone()));
-            let limit = self.stations[at].call("max_frame", |transport| transport.max_frame());
+            let limit = self.stations[at].call("frame_limit", |transport| transport.frame_limit());
             if limit < SHORT {
-                return Rule::HonestLimit.broken(format!("`max_frame` is {limit}"));
+                return Rule::HonestLimit.broken(format!("`frame_limit` is {limit}"));
             }
             self.limit = self.limit.min(limit);
         }

@@ -24,7 +24,7 @@ pub enum Rule {
     /// Frames from one peer arrive in the order sent. Usually some take a second path or queue.
     InOrder,
     /// A frame arrives with the length that was sent. Usually a receive buffer is shorter than
-    /// `max_frame`, or a short read or write was taken for a whole one.
+    /// `frame_limit`, or a short read or write was taken for a whole one.
     Whole,
     /// A frame arrives with the bytes that were sent, and none is made up. Usually a buffer is
     /// reused too soon, or `try_send` keeps a pointer to its parts.
@@ -34,7 +34,7 @@ pub enum Rule {
     RightPeer,
     /// A frame is all of its parts, in order. Usually an empty part is taken for the last.
     Gathers,
-    /// `max_frame` is at least 64, and a frame of that length gets through. Usually it does not
+    /// `frame_limit` is at least 64, and a frame of that length gets through. Usually it does not
     /// allow for the transport's own header.
     HonestLimit,
     /// `Taken` means that the frame will arrive, and `Busy` that it will not. Usually a full queue
@@ -96,7 +96,7 @@ impl Rule {
             Self::Intact => "a frame keeps its bytes",
             Self::RightPeer => "a frame reaches its receiver under its sender's name",
             Self::Gathers => "a frame is all of its parts, in order",
-            Self::HonestLimit => "max_frame is at least 64, and such a frame gets through",
+            Self::HonestLimit => "frame_limit is at least 64, and such a frame gets through",
             Self::HonestBusy => "a taken frame arrives, and a busy one does not",
             Self::MakesRoom => "a busy peer has room again once both sides have polled",
             Self::NoFalseFailure => "a healthy peer is not reported as failed",

@@ -111,7 +111,7 @@ fn make_transports(node: &Node, mut factories: Vec<(String, Factory)>) -> Result
     let allowed = node.allowed_transports(&names)?;
     let mut factories: Vec<_> = factories.into_iter().map(Some).collect();
     let make = |(name, make): (String, Factory)| match make(node) {
-        Ok(transport) if transport.max_frame() >= MIN_FRAME => {
+        Ok(transport) if transport.frame_limit() >= MIN_FRAME => {
             Ok(Trial { route: Route { name, transport }, greeted: false, heard: false })
         }
         Ok(_) => Err(Error::Transport {
@@ -134,7 +134,7 @@ fn connect(
     let mut sessions = PeerMap::default();
     for (peer, handlers) in meeting.gather(&ours)? {
         let chosen = meeting.negotiate(peer, &mut trials)?;
-        let way = (chosen, trials[chosen].route.transport.max_frame());
+        let way = (chosen, trials[chosen].route.transport.frame_limit());
         let is_named = |driver: Driver| trials[chosen].route.name == driver.name();
         let by_processor = is_named(Driver::Shm) || is_named(Driver::Tcp);
         let limits = if by_processor { Limits::BY_PROCESSOR } else { Limits::USUAL };
@@ -156,7 +156,7 @@ fn connect(
 
     let us = presence.node().as_peer();
     let transport = Carrier::Other(Box::new(FramesOnly(Loopback::default())));
-    let way = (routes.len(), transport.max_frame());
+    let way = (routes.len(), transport.frame_limit());
     sessions.insert(us.id(), Session::new(us, way, Limits::OWN, ids(ours)));
     routes.push(Route { name: Loopback::NAME.to_owned(), transport });
     Ok((routes, sessions))

@@ -258,7 +258,7 @@ fn register(
     // owned buffer is opened to writes, and that is parked or leaked until the peer is done.
     let granted = unsafe { transport.register(link.peer, loan.memory(range), access, key) };
     match granted {
-        Ok(grant) if (1..=link.max_frame - Header::LONGEST).contains(&key.len()) => {
+        Ok(grant) if (1..=link.frame_limit - Header::LONGEST).contains(&key.len()) => {
             return Some(grant);
         }
         Ok(grant) => transport.revoke(link.peer, grant),

@@ -21,7 +21,7 @@ impl Protocol {
         let (header, cost) = (Header::Whole(envelope).encode(), Credit::eager(lane, payload.len()));
         let state = &mut session.lanes[lane as usize];
         let link = &mut session.link;
-        let sent = header.bytes().len() + payload.len() <= link.max_frame
+        let sent = header.bytes().len() + payload.len() <= link.frame_limit
             && (lane == Lane::Requests || payload.len() <= session.limits.copied)
             && state.credit.covers(cost)
             && state.queue.is_empty()

@@ -48,7 +48,7 @@ pub(crate) struct Link {
     /// The position of its transport.
     pub(crate) route: usize,
     pub(crate) counters: Arc<Counters>,
-    pub(super) max_frame: usize,
+    pub(super) frame_limit: usize,
     /// Cleared once nothing more can be sent.
     pub(crate) is_open: bool,
     /// Cleared once the transport has forgotten the peer, and with it all grants and transfers.
@@ -82,7 +82,7 @@ pub(super) enum InBulk {
 impl Session {
     pub(crate) fn new(
         peer: Peer,
-        (route, max_frame): (usize, usize),
+        (route, frame_limit): (usize, usize),
         limits: Limits,
         mut handlers: Vec<HandlerId>,
     ) -> Self {
@@ -99,7 +99,7 @@ impl Session {
                 peer,
                 route,
                 counters,
-                max_frame,
+                frame_limit,
                 is_open: true,
                 is_connected: true,
                 fault: None,
@@ -136,7 +136,7 @@ impl Session {
     ) -> bool {
         let header = Header::Whole(Envelope::Reply(to)).encode();
         let length = header.bytes().len() + payload.len();
-        let is_sent = length <= self.link.max_frame
+        let is_sent = length <= self.link.frame_limit
             && self.link.is_open
             && self.outbox.is_empty()
             && sender.try_send(&[header.bytes(), payload], length).is_taken();
@@ -189,7 +189,7 @@ pub(crate) fn check_handler(node: NodeId, known: &[HandlerId], handler: HandlerI
 impl Link {
     #[inline(always)]
     pub(super) fn room_after(&self, header: Header) -> usize {
-        self.max_frame - header.encode().bytes().len()
+        self.frame_limit - header.encode().bytes().len()
     }
 
     /// False if the transport is busy, or the link is closed.

@@ -7,8 +7,9 @@ use farside_fabric::internal::{Channel, Channels};
 use super::{Event, Transport, TransportError};
 use crate::{Attempt, Peer, Sleep};
 
+#[doc(hidden)]
 impl<C: Channel> Transport for Channels<C> {
-    fn max_frame(&self) -> usize {
+    fn frame_limit(&self) -> usize {
         C::MAX_FRAME
     }
 

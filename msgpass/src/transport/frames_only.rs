@@ -43,8 +43,8 @@ unsafe impl<T: Transport> Bulk for FramesOnly<T> {
 }
 
 impl<T: Transport> Transport for FramesOnly<T> {
-    fn max_frame(&self) -> usize {
-        self.0.max_frame()
+    fn frame_limit(&self) -> usize {
+        self.0.frame_limit()
     }
 
     fn address(&mut self, peer: Peer) -> Result<Vec<u8>, TransportError> {

@@ -16,7 +16,7 @@ impl Loopback {
 }
 
 impl Transport for Loopback {
-    fn max_frame(&self) -> usize {
+    fn frame_limit(&self) -> usize {
         usize::MAX
     }
 

@@ -32,7 +32,7 @@ pub type TransportError = Box<dyn std::error::Error + Send + Sync>;
 /// once it passes [`conformance::check`](crate::conformance::check).
 pub trait Transport: Send + 'static {
     /// The longest frame that this can carry, which is at least 64 bytes.
-    fn max_frame(&self) -> usize;
+    fn frame_limit(&self) -> usize;
 
     /// What `peer` needs in order to reach us. An error declines the peer.
     fn address(&mut self, peer: Peer) -> Result<Vec<u8>, TransportError>;

@@ -104,7 +104,7 @@ unsafe impl Bulk for Rdma {
 }
 
 impl Transport for Rdma {
-    fn max_frame(&self) -> usize {
+    fn frame_limit(&self) -> usize {
         RdmaChannels::MAX_FRAME
     }
 

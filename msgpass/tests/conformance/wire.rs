@@ -185,7 +185,7 @@ impl Drop for Wire {
 }
 
 impl Transport for Wire {
-    fn max_frame(&self) -> usize {
+    fn frame_limit(&self) -> usize {
         match self.fault {
             Fault::RefusesLongFrames { stated } => stated,
             Fault::StatesTinyLimit => 63,

@@ -4,8 +4,8 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
-use farside_msgpass::stall::{Activity, Finding};
-use farside_msgpass::{Error, NodeId, Source, StallReport, Tag};
+use farside_msgpass::stall::{Activity, Finding, StallReport};
+use farside_msgpass::{Error, NodeId, Source, Tag};
 
 use crate::{PATIENCE, run, stall, until_reported};
 

@@ -8,7 +8,8 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use farside_fabric::internal::run_job;
-use farside_msgpass::{Comm, Driver, Node, Result, StallReport};
+use farside_msgpass::stall::StallReport;
+use farside_msgpass::{Comm, Driver, Node, Result};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Long enough for a wait to ask its peers.

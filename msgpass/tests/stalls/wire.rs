@@ -28,7 +28,7 @@ struct Wire {
 }
 
 impl Transport for Wire {
-    fn max_frame(&self) -> usize {
+    fn frame_limit(&self) -> usize {
         64
     }
 
@@ -46,7 +46,7 @@ impl Transport for Wire {
         assert!(!PANICS.take(), "as asked");
         let mut queues = self.queues.lock().unwrap();
         let (queue, frame) = (queues.entry(peer).or_default(), parts.concat());
-        assert!(frame.len() <= self.max_frame());
+        assert!(frame.len() <= self.frame_limit());
         if queue.len() == 4 {
             return Ok(Attempt::Busy);
         }

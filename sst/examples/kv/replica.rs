@@ -8,8 +8,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use farside_sst::group::{Delivery, Error, Group, Sender, View};
-use farside_sst::{Deadline, Node};
+use farside_sst::group::{Delivery, Group, Sender, View};
+use farside_sst::{Deadline, Error, Node};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -79,7 +79,7 @@ impl Replica {
             match group.recv(Deadline::NEVER)? {
                 Delivery::Message(message) => {
                     let reply = self.apply(Command::parse(message.payload())?, &view, &mut store);
-                    if message.sender() == self.node.as_peer()
+                    if message.source() == self.node.as_peer()
                         && let Some(client) = self.waiting.lock().unwrap().pop_front()
                     {
                         // The client may have given up.

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use farside_fabric::internal::{Meeting, Presence, Step, name_nodes, wait};
 
+use super::Group;
 use super::member::Member;
 use super::protocol::{Card, Limits, MAX_MEMBERS};
-use super::{Error, Group, Result};
-use crate::{Deadline, Node, Peer};
+use crate::{Deadline, Error, FabricError, Node, Peer, Result};
 
 /// What is left of a window's name for a link's own part.
 const MAX_NAME: usize = 180;
@@ -95,7 +95,7 @@ impl GroupBuilder {
     /// a member, it waits up to a second past its deadline.
     pub fn join(self, node: &Node) -> Result<Group> {
         let (us, mut deadline) = self.start(node)?;
-        let alone = |_: &mut Meeting<'_>| Ok::<_, crate::Error>(());
+        let alone = |_: &mut Meeting<'_>| Ok::<_, FabricError>(());
         let (presence, ()) =
             Presence::establish(node, ("group", &self.name), Some(&[]), None, alone)?;
         let mut member = Member::new(presence, &self.name, us, self.limits)?;
@@ -106,7 +106,7 @@ impl GroupBuilder {
                 return Step::Done(Ok(()));
             }
             match member.trouble.take() {
-                Some(error @ crate::Error::NoTransport { .. }) => {
+                Some(error @ FabricError::NoTransport { .. }) => {
                     return Step::Done(Err(error.into()));
                 }
                 Some(error) => last_trouble = format!(" (one link failed: {error})"),
@@ -140,7 +140,7 @@ impl GroupBuilder {
         static TICKETS: AtomicU64 = AtomicU64::new(0);
         check_ring(self.limits.ring_bytes)?;
         if self.name.len() > MAX_NAME {
-            Err(crate::Error::Invalid(format!("a group's name has at most {MAX_NAME} bytes")))?;
+            return Err(Error::Misuse(format!("a group's name has at most {MAX_NAME} bytes")));
         }
         let mut deadline = self.deadline.unwrap_or(node.join_timeout().into());
         // This starts it running.
@@ -153,10 +153,10 @@ impl GroupBuilder {
 }
 
 /// Gives the founders, by id.
-fn agree(meeting: &mut Meeting<'_>, us: Card, ring: usize) -> crate::Result<Vec<Card>> {
+fn agree(meeting: &mut Meeting<'_>, us: Card, ring: usize) -> Result<Vec<Card>, FabricError> {
     let others = meeting.gather(&(us, ring))?;
     if others.len() >= MAX_MEMBERS {
-        return Err(crate::Error::Invalid(format!("a group has at most {MAX_MEMBERS} members")));
+        return Err(FabricError::Misuse(format!("a group has at most {MAX_MEMBERS} members")));
     }
     if let Some((peer, (_, theirs))) = others.iter().find(|(_, (_, theirs))| *theirs != ring) {
         return Err(
@@ -172,11 +172,11 @@ fn agree(meeting: &mut Meeting<'_>, us: Card, ring: usize) -> crate::Result<Vec<
     Ok(founders)
 }
 
-pub(super) fn check_ring(bytes: usize) -> crate::Result<usize> {
+pub(super) fn check_ring(bytes: usize) -> Result<usize, FabricError> {
     if bytes.is_power_of_two() && (4 << 10..=256 << 20).contains(&bytes) {
         return Ok(bytes);
     }
-    Err(crate::Error::Invalid(format!(
+    Err(FabricError::Misuse(format!(
         "a ring is a power of two from 4 KiB to 256 MiB, not {bytes} bytes"
     )))
 }

@@ -7,8 +7,9 @@ use std::time::Instant;
 use farside_fabric::internal::Signal;
 
 use super::member::Ending;
-use super::{Error, Group, Position, Result, SendError};
+use super::{Group, Position, SendError};
 use crate::{Deadline, Peer};
+use crate::{Error, Result};
 
 /// Sends to a [`Group`] from any thread, also while the group's owner waits for a delivery.
 ///

@@ -50,7 +50,7 @@ pub struct Message {
 impl Message {
     /// Who sent it.
     #[inline]
-    pub fn sender(&self) -> Peer {
+    pub fn source(&self) -> Peer {
         self.sender
     }
 

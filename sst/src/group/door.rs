@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 
 use farside_fabric::Window;
 use farside_fabric::internal::{Interest, Meeting, Poller, Post, Signal, decode, encode};
+use farside_fabric::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::protocol::{Card, Limits, MAX_MEMBERS, Ring};
-use crate::{Error, Node, Peer, Result};
+use crate::{Node, Peer};
 
 /// From a joiner.
 #[derive(Serialize, Deserialize)]
@@ -122,7 +123,7 @@ impl Door {
                 continue;
             } else if members.len() >= MAX_MEMBERS {
                 let name = &self.name;
-                return Err(Error::Invalid(format!(
+                return Err(Error::Misuse(format!(
                     "group `{name}` has {MAX_MEMBERS} members, which is the most"
                 )));
             }

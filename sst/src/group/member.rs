@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use farside_fabric::internal::{Interest, Poller, Presence, Serve, Signal, Sleeper, name_nodes};
 
@@ -9,8 +10,8 @@ use super::chute::Chute;
 use super::door::Door;
 use super::line::Line;
 use super::protocol::{Card, End, Limits, Parting, Protocol, Pulled, Wire};
-use super::{Delivery, Error, Result, StateWriter};
-use crate::{PeerLost, Sleep};
+use super::{Delivery, StateWriter};
+use crate::{Error, FabricError, PeerLost, Result, Sleep};
 
 pub(super) struct Member {
     pub(super) protocol: Protocol<Line>,
@@ -28,9 +29,12 @@ pub(super) struct Member {
     /// The view that the door has told joiners of.
     view_at_the_door: Option<u64>,
     /// Why a link could not be opened, until a founder or joiner has looked.
-    pub(super) trouble: Option<crate::Error>,
+    pub(super) trouble: Option<FabricError>,
     ending: OnceLock<Ending>,
     poller: Poller,
+    /// What the owner's event loop waits on, and whether it does so now.
+    pub(super) event_loop: Arc<Signal>,
+    is_parked: bool,
     /// Keeps a second group of this name off the node.
     _name: Presence,
 }
@@ -75,6 +79,8 @@ impl Member {
             trouble: None,
             ending: OnceLock::new(),
             poller,
+            event_loop: Arc::new(Signal::new()?),
+            is_parked: false,
             _name: presence,
         })
     }
@@ -165,6 +171,17 @@ impl Member {
             Pulled::StateChunk(chunk) => Delivery::StateChunk(chunk),
             Pulled::StateEnd => Delivery::StateEnd,
         }
+    }
+
+    /// Has the attendant wake the owner's event loop once there is something to receive.
+    pub(super) fn park(&mut self) -> Sleep {
+        self.event_loop.quiet();
+        self.is_parked = !self.has_news();
+        if self.is_parked { Sleep::UntilWoken } else { Sleep::AtMost(Duration::ZERO) }
+    }
+
+    fn has_news(&mut self) -> bool {
+        self.protocol.can_pull() || self.check_deliveries().is_err()
     }
 
     /// Takes no more from the senders, and leaves once what they have sent is delivered.
@@ -262,7 +279,13 @@ impl Serve for Member {
     }
 
     fn serve(&mut self) -> bool {
-        self.step()
+        let moved = self.step();
+        // Whether or not anything moved: a send since the loop was parked may have brought news.
+        if self.is_parked && self.has_news() {
+            self.is_parked = false;
+            self.event_loop.raise();
+        }
+        moved
     }
 
     fn poller(&self) -> &Poller {

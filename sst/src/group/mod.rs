@@ -5,7 +5,7 @@
 //! use farside_sst::group::{Delivery, Group};
 //! use std::time::Duration;
 //!
-//! # fn main() -> farside_sst::group::Result<()> {
+//! # fn main() -> farside_sst::Result<()> {
 //! let patience = Duration::from_secs(10);
 //! let node = Node::from_env_or_spawn(3)?;
 //! let mut group = Group::create(&node, "log")?;
@@ -37,24 +37,26 @@ mod builder;
 mod chute;
 mod delivery;
 mod door;
-mod error;
 mod line;
 mod member;
 mod protocol;
+mod refusal;
 #[cfg(test)]
 mod simulation;
 
 use std::fmt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::GroupBuilder;
 pub use chute::{Sender, StateWriter};
 pub use delivery::{Delivery, Message, Position, View};
-pub use error::{Error, Result, SendError};
-use farside_fabric::internal::{Attendant, BorrowedMut, Served, Step, wait};
+use farside_fabric::internal::{Attendant, BorrowedMut, Served, Signal, Step, wait};
+pub use refusal::SendError;
 
 use self::member::Member;
-use crate::{Deadline, Node};
+use crate::{Deadline, Error, Node, Result, Sleep};
 
 /// How long dropping a group waits for the others to let it go.
 const LEAVING: Duration = Duration::from_secs(30);
@@ -68,6 +70,7 @@ pub struct Group {
     _attendant: Attendant,
     member: Served<Member>,
     sender: Sender,
+    event_loop: Arc<Signal>,
     has_left: bool,
 }
 
@@ -93,9 +96,10 @@ impl Group {
     }
 
     fn new(member: Member) -> Result<Self> {
-        let (sender, member) = (Sender(member.chute.clone()), Served::new(member));
+        let (sender, event_loop) = (Sender(member.chute.clone()), member.event_loop.clone());
+        let member = Served::new(member);
         let attendant = Attendant::start(&member, "farside-group")?;
-        Ok(Self { _attendant: attendant, member, sender, has_left: false })
+        Ok(Self { _attendant: attendant, member, sender, event_loop, has_left: false })
     }
 
     /// Sends a message to all members, this one included, and returns once it is accepted.
@@ -151,6 +155,14 @@ impl Group {
             Some(message) => Ok(Some(Delivery::Message(message))),
             None => Ok(Some(member.pull())),
         }
+    }
+
+    /// For an event loop: wait for the group's [descriptor](AsFd) to turn readable, for as long as
+    /// this allows, and then call [`try_recv`](Self::try_recv), which has a delivery or an error.
+    ///
+    /// The group's own thread does the waking, and stays away for half a millisecond after a call.
+    pub fn arm(&mut self) -> Result<Sleep> {
+        Ok(self.member().park())
     }
 
     /// Waits until our messages are delivered and the others have a view without us. Deliveries
@@ -222,6 +234,19 @@ impl Drop for Group {
         {
             tracing::warn!("{error}");
         }
+    }
+}
+
+/// Readable once there is something to receive, after [`arm`](Group::arm).
+impl AsFd for Group {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event_loop.as_fd()
+    }
+}
+
+impl AsRawFd for Group {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{Deadline, Error, NodeId, PeerLost, Result, Selection};
 /// How a [confirmed put](crate::Table::put_and_confirm) went for one member.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub enum Completion {
+pub enum Confirmation {
     /// It is in the member's memory, with every earlier put. That takes no help from the member's
     /// program, so it does not show that the program is running.
     Landed,
@@ -20,7 +20,7 @@ pub enum Completion {
     TimedOut,
 }
 
-impl Completion {
+impl Confirmation {
     /// Whether it is [`Landed`](Self::Landed).
     pub fn has_landed(&self) -> bool {
         matches!(self, Self::Landed)
@@ -43,31 +43,31 @@ impl Replica {
         &mut self,
         selection: &Selection,
         mut deadline: Deadline,
-    ) -> Vec<(NodeId, Completion)> {
+    ) -> Vec<(NodeId, Confirmation)> {
         let mut report: Vec<_> =
-            self.selected(selection).map(|peer| (peer, Completion::TimedOut)).collect();
+            self.selected(selection).map(|peer| (peer, Confirmation::TimedOut)).collect();
         wait(self, &mut deadline, |replica| {
             let (moved, mut pending) = (replica.catch_up(), false);
-            for (peer, completion) in &mut report {
-                if matches!(completion, Completion::TimedOut) {
+            for (peer, confirmation) in &mut report {
+                if matches!(confirmation, Confirmation::TimedOut) {
                     match replica.window.poll_flush(*peer) {
                         Ok(true) if !replica.publisher.is_behind(*peer) => {
-                            *completion = Completion::Landed;
+                            *confirmation = Confirmation::Landed;
                         }
                         Ok(_) => pending = true,
-                        Err(lost) => *completion = Completion::Lost(lost),
+                        Err(lost) => *confirmation = Confirmation::Lost(lost),
                     }
                 }
             }
             if pending { moved.into() } else { Step::Done(()) }
         });
-        report.into_iter().map(|(peer, completion)| (self.member(peer), completion)).collect()
+        report.into_iter().map(|(peer, confirmation)| (self.member(peer), confirmation)).collect()
     }
 
     /// Waits until all that was put has landed at every member that is not lost.
     pub(super) fn flush(&mut self, deadline: Deadline) -> Result<()> {
         let mut late = self.confirm(&Selection::all(), deadline);
-        late.retain(|(_, completion)| matches!(completion, Completion::TimedOut));
+        late.retain(|(_, confirmation)| matches!(confirmation, Confirmation::TimedOut));
         if late.is_empty() {
             return Ok(());
         }

@@ -14,13 +14,13 @@ mod schema;
 mod selection;
 mod trigger;
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 pub use builder::TableBuilder;
 use bytemuck::Pod;
 pub use column::{Column, Columns, Counter, Flag, Value, Vector};
-pub use delivery::Completion;
+pub use delivery::Confirmation;
 use farside_fabric::internal::{Attendant, BorrowedMut, Poller, Served, Step, wait};
 pub use predicates::{Firing, PredicateId};
 pub use rows::Rows;
@@ -128,7 +128,7 @@ impl Table {
         &mut self,
         selection: &Selection,
         deadline: impl Into<Deadline>,
-    ) -> Result<Vec<(NodeId, Completion)>> {
+    ) -> Result<Vec<(NodeId, Confirmation)>> {
         let mut replica = self.replica();
         replica.put_only(selection)?;
         Ok(replica.confirm(selection, deadline.into()))
@@ -209,12 +209,12 @@ impl Table {
 
     /// Runs `trigger` when `predicate` holds, as often as `firing` says.
     ///
-    /// Predicates are evaluated in the order in which they were added: by [`poll`](Self::poll),
+    /// Predicates are evaluated in the order in which they were added: by [`progress`](Self::progress),
     /// whenever the thread that used the table last waits in Farside, and
     /// [in the background](Self::run_in_background). They should depend on the rows alone, since
     /// nothing else wakes a sleeper.
     ///
-    /// If either closure panics, the pair is removed, and the next put, poll or wait on the table
+    /// If either closure panics, the pair is removed, and the next put, `progress` or wait on the table
     /// fails saying so. What the trigger had set stays set.
     ///
     /// ```
@@ -234,7 +234,7 @@ impl Table {
     /// table.set_flag(ready, true);
     /// table.put()?;
     /// table.wait_until(Duration::from_secs(10), |rows| rows.all(started, |has| has))?;
-    /// # node.wait_for_copies(Duration::from_secs(10))
+    /// # Ok(node.wait_for_copies(Duration::from_secs(10))?)
     /// # }
     /// ```
     #[track_caller]
@@ -267,13 +267,13 @@ impl Table {
 
     /// Evaluates each predicate once, and catches up with links that were busy. True if a trigger
     /// ran or a write went out. Fails as [`put`](Self::put) does.
-    pub fn poll(&mut self) -> Result<bool> {
+    pub fn progress(&mut self) -> Result<bool> {
         let mut replica = self.replica();
         let moved = replica.progress();
         replica.check().map(|()| moved)
     }
 
-    /// Starts a thread that does what [`poll`](Self::poll) does whenever the table is not in a
+    /// Starts a thread that does what [`progress`](Self::progress) does whenever the table is not in a
     /// call, and sleeps when there is nothing to do. It ends with the table.
     ///
     /// A call on the table waits for a trigger that is running. So do not make one while holding a
@@ -293,23 +293,23 @@ impl Table {
     }
 
     /// How puts reach a member.
-    pub fn driver(&self, member: NodeId) -> Result<Driver> {
-        self.replica.borrow().expect(IN_USE).window.driver(member)
+    pub fn transport(&self, member: NodeId) -> Result<Driver> {
+        Ok(self.replica.borrow().expect(IN_USE).window.transport(member)?)
     }
 
     /// For an event loop: after this, read the rows once more, then wait for the table's
-    /// [descriptor](AsFd) to turn readable. It [polls](Self::poll), and fails as that does.
+    /// [descriptor](AsFd) to turn readable. It makes [progress](Self::progress), and fails as that does.
     ///
     /// A table that [runs in the background](Self::run_in_background) cannot be armed, since its
     /// thread takes the wake-ups.
     pub fn arm(&mut self) -> Result<Sleep> {
         if self.attendant.is_some() {
             let cure = "a table that runs in the background wakes no event loop; use a trigger";
-            return Err(Error::Invalid(cure.to_owned()));
+            return Err(Error::Misuse(cure.to_owned()));
         }
         let sleep = self.replica().window.arm_for_good();
         // What a trigger did may have made another predicate true.
-        Ok(if self.poll()? { Sleep::AtMost(Duration::ZERO) } else { sleep })
+        Ok(if self.progress()? { Sleep::AtMost(Duration::ZERO) } else { sleep })
     }
 
     #[inline]
@@ -321,5 +321,11 @@ impl Table {
 impl AsFd for Table {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
+    }
+}
+
+impl AsRawFd for Table {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
     }
 }

@@ -88,7 +88,7 @@ impl Predicates {
     /// Reports each panic once.
     #[inline]
     pub(super) fn take_panic(&mut self) -> Result<()> {
-        self.panics.pop_front().map_or(Ok(()), |report| Err(Error::Invalid(report)))
+        self.panics.pop_front().map_or(Ok(()), |problem| Err(Error::Trigger { problem }))
     }
 }
 

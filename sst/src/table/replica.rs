@@ -11,8 +11,8 @@ use super::delivery::Syncs;
 use super::predicates::Predicates;
 use super::publisher::Publisher;
 use crate::{
-    Counter, Deadline, Error, Flag, NodeId, PeerLost, Result, Schema, Selection, Sleep, Value,
-    Vector,
+    Counter, Deadline, Error, FabricError, Flag, NodeId, PeerLost, Result, Schema, Selection,
+    Sleep, Value, Vector,
 };
 
 /// The words in a cache line.
@@ -185,13 +185,13 @@ impl Replica {
     pub(super) fn freeze(&mut self, member: NodeId) -> Result<()> {
         if member == self.id {
             let cure = "a member cannot freeze its own row; drop the table to leave it";
-            return Err(Error::Invalid(cure.to_owned()));
+            return Err(Error::Misuse(cure.to_owned()));
         }
-        let peer = self.window.position(member).ok_or(Error::UnknownNode(member))?;
+        let peer = self.window.position(member).ok_or(FabricError::UnknownNode(member))?;
         // A member that has failed already is to be reported as such, and not as removed.
         self.window.refresh();
         self.frozen[peer] = true;
-        self.window.fence(member)
+        Ok(self.window.fence(member)?)
     }
 
     /// Reports a trigger's panic, or a failure that no callback has dealt with.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::cell::Cell;
 use super::column::Handle;
 use super::print::printable;
-use crate::{Column, Counter, Error, Flag, Result, Value, Vector};
+use crate::{Column, Counter, FabricError, Flag, Result, Value, Vector};
 
 /// The columns of a table. Every member must list the same ones in the same order.
 ///
@@ -132,13 +132,14 @@ impl Schema {
         self.sync_word().saturating_add(1)
     }
 
-    pub(super) fn headings(&self) -> Result<Vec<Heading>> {
+    pub(super) fn headings(&self) -> Result<Vec<Heading>, FabricError> {
         let mut names = HashSet::new();
         let unique = |Field { heading, .. }: &'_ Field| match names.insert(heading.name.clone()) {
             true => Ok(heading.clone()),
-            false => {
-                Err(Error::Invalid(format!("two columns are named `{}`", printable(&heading.name))))
-            }
+            false => Err(FabricError::Misuse(format!(
+                "two columns are named `{}`",
+                printable(&heading.name)
+            ))),
         };
         self.columns.iter().map(unique).collect()
     }

@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::column::Handle;
 use super::publisher::Publisher;
-use crate::{Columns, Error, NodeId, Result, Schema};
+use crate::{Columns, FabricError, NodeId, Result, Schema};
 
 /// Some of our row, for some of the members. It can be made once and used for many puts.
 ///
@@ -62,7 +62,7 @@ impl Selection {
             schema.field(first);
         }
         let stranger = self.members.iter().flatten().find(|&&member| !has_row(member));
-        stranger.map_or(Ok(()), |&stranger| Err(Error::UnknownNode(stranger)))
+        stranger.map_or(Ok(()), |&stranger| Err(FabricError::UnknownNode(stranger).into()))
     }
 
     pub(super) fn is_for(&self, member: NodeId) -> bool {

@@ -1,7 +1,7 @@
 //! Starting a group, and the mistakes that can be made in it.
 
-use farside_sst::group::{Error, Group};
-use farside_sst::{Driver, Error as Fabric};
+use farside_sst::group::Group;
+use farside_sst::{Driver, Error, FabricError};
 
 use crate::{MOMENT, PATIENCE, RING, assert_says, found, job, message, settings, together};
 
@@ -61,7 +61,10 @@ fn a_name_is_in_use_until_its_group_is_left() {
     for _ in 0..3 {
         let mut groups = found(nodes.each_ref(), &settings());
         for outcome in [settings().create(&nodes[0]), settings().join(&nodes[0])] {
-            assert!(matches!(outcome, Err(Error::Fabric(Fabric::NameInUse(_)))), "{outcome:?}");
+            assert!(
+                matches!(outcome, Err(Error::Fabric(FabricError::NameInUse(_)))),
+                "{outcome:?}"
+            );
         }
         groups[0].send(b"unharmed", PATIENCE).unwrap();
         assert_eq!(message(&mut groups[1]).payload(), b"unharmed");

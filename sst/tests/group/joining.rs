@@ -5,8 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use farside_fabric::on_every_driver;
-use farside_sst::group::{Delivery, Error, Group, StateWriter, View};
-use farside_sst::{Driver, Node, NodeId};
+use farside_sst::group::{Delivery, Group, StateWriter, View};
+use farside_sst::{Driver, Error, Node, NodeId};
 
 use crate::{
     MOMENT, PATIENCE, RING, assert_says, crash, found, ids, job, message, pattern, settings,
@@ -82,7 +82,7 @@ fn two_strangers_join_at_once_under_traffic_and_end_with_the_same_state(driver: 
                         Delivery::Message(message) => {
                             assert_eq!(chunks + message.sequence(), log.len() as u64);
                             log.push(message.payload().to_vec());
-                            if message.sender().id().0 == id && message.payload() != LAST {
+                            if message.source().id().0 == id && message.payload() != LAST {
                                 let is_last = with_state.load(Ordering::Relaxed) == 4;
                                 let next = pattern(message.sequence(), 20);
                                 group.send(if is_last { LAST } else { &next }, PATIENCE).unwrap();

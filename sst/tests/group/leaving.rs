@@ -2,7 +2,8 @@
 
 use farside_fabric::on_every_driver;
 use farside_sst::Driver;
-use farside_sst::group::{Error, SendError};
+use farside_sst::Error;
+use farside_sst::group::SendError;
 
 use crate::{
     MOMENT, PATIENCE, RING, assert_says, crash, groups, ids, message, pattern, settings, together,

@@ -4,6 +4,7 @@
 //! all their owners.
 
 mod allocation;
+mod event_loop;
 mod founding;
 mod joining;
 mod leaving;
@@ -14,8 +15,8 @@ use std::thread;
 use std::time::Duration;
 
 use farside_fabric::internal::local_job;
-use farside_sst::group::{Delivery, Error, Group, GroupBuilder, Message, View};
-use farside_sst::{Driver, Node};
+use farside_sst::group::{Delivery, Group, GroupBuilder, Message, View};
+use farside_sst::{Driver, Error, Node};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// For a call that can only time out.

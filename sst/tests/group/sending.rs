@@ -4,8 +4,8 @@ use std::thread;
 use std::time::Duration;
 
 use farside_fabric::on_every_driver;
-use farside_sst::group::{Error, Group, SendError};
-use farside_sst::{Driver, Node, NodeId};
+use farside_sst::group::{Group, SendError};
+use farside_sst::{Driver, Error, Node, NodeId};
 
 use crate::{
     MOMENT, PATIENCE, RING, assert_says, crash, found, groups, message, pattern, settings, together,
@@ -54,7 +54,7 @@ fn assert_one_order(mut groups: [Group; 3], each: u64) {
     assert!(logs[0] == logs[1] && logs[1] == logs[2]);
     assert!(logs[0].iter().map(|it| (it.view(), it.sequence())).eq((0..3 * each).map(|n| (0, n))));
     for sender in [0, 1, 2].map(NodeId) {
-        let theirs = logs[0].iter().filter(|it| it.sender().id() == sender);
+        let theirs = logs[0].iter().filter(|it| it.source().id() == sender);
         assert!(theirs.map(|it| it.payload().to_vec()).eq((0..each).map(payload)));
     }
 }
@@ -80,7 +80,7 @@ fn messages_may_be_empty_or_larger_than_a_ring(driver: Driver) {
         let mut expected = [lengths.iter(), lengths.iter()];
         for _ in 0..2 * lengths.len() {
             let message = message(group);
-            let length = *expected[message.sender().id().0 as usize].next().unwrap();
+            let length = *expected[message.source().id().0 as usize].next().unwrap();
             assert!(message.payload() == pattern(1, length), "{length} bytes");
         }
     });

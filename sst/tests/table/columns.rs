@@ -63,7 +63,7 @@ fn a_quorum_counts_live_rows_and_its_wait_ends_when_too_few_can_move() {
             [FIRST, SECOND, NodeId(9)].map(|id| table.rows().is_live(id)),
             [false, true, false]
         );
-        assert!(matches!(table.freeze(node.id()), Err(Error::Invalid(_))));
+        assert!(matches!(table.freeze(node.id()), Err(Error::Misuse(_))));
     });
 }
 

@@ -25,7 +25,7 @@ fn one_table_works_over(drivers: &[Driver]) {
         let (mut table, step, value) = table::<[u64; 9]>(node);
         for peer in node.peers() {
             let expected = allowed(peer.id().max(node.id()).0 as usize)[0];
-            assert_eq!(table.driver(peer.id()).unwrap(), expected);
+            assert_eq!(table.transport(peer.id()).unwrap(), expected);
         }
         for round in 1..=10 {
             table.set(value, [round; 9]);
@@ -81,7 +81,7 @@ fn members_that_are_cut_off_each_hear_of_the_other_once() {
 
         let other = NodeId(1 - node.id().0);
         table.wait_until(PATIENCE, |rows| !rows.is_live(other)).unwrap();
-        table.poll().unwrap();
+        table.progress().unwrap();
         assert_eq!(Vec::from_iter(log.try_iter()), [(other.0, Departure::Suspected)]);
         assert_eq!(table.rows().get(other, step), 1);
     };

@@ -41,7 +41,7 @@ fn lost<T: Debug>(outcome: Result<T, Error>) -> (NodeId, Departure) {
 fn members_agree_on_every_round(driver: Driver) {
     run_job(3, driver, |node| {
         let (mut table, step, value) = table::<[u8; 13]>(&node);
-        assert_eq!(table.driver(node.peers()[0].id()).unwrap(), driver);
+        assert_eq!(table.transport(node.peers()[0].id()).unwrap(), driver);
         for round in 1..=20_u8 {
             table.set(value, [round + node.id().0 as u8; 13]);
             for half in [2 * u64::from(round) - 1, 2 * u64::from(round)] {

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use farside_fabric::internal::run_job;
 use farside_fabric::on_every_driver;
-use farside_sst::{Completion, Departure, Driver, Error, NodeId, Schema, Selection, Table};
+use farside_sst::{
+    Confirmation, Departure, Driver, Error, FabricError, NodeId, Schema, Selection, Table,
+};
 
 use crate::{FIRST, PATIENCE, SECOND, THIRD, lost, table};
 
@@ -51,7 +53,7 @@ fn a_partial_put_reaches_only_what_it_names_but_a_flag_brings_every_value(driver
             node.barrier(PATIENCE).unwrap();
         }
         let stranger = table.put_only(&Selection::all().to([NodeId(9)]));
-        assert!(matches!(stranger, Err(Error::UnknownNode(NodeId(9)))));
+        assert!(matches!(stranger, Err(Error::Fabric(FabricError::UnknownNode(NodeId(9))))));
     });
 }
 
@@ -68,9 +70,9 @@ fn a_frozen_row_stops_changing_under_a_busy_writer_who_is_told_per_member(driver
                 table.advance(step, round);
                 table.put_and_confirm(&Selection::all(), PATIENCE).unwrap()
             };
-            while put().iter().all(|(_, completion)| completion.has_landed()) {}
+            while put().iter().all(|(_, confirmation)| confirmation.has_landed()) {}
             let report = put();
-            let [(SECOND, Completion::Lost(lost)), (THIRD, Completion::Landed)] = &report[..]
+            let [(SECOND, Confirmation::Lost(lost)), (THIRD, Confirmation::Landed)] = &report[..]
             else {
                 panic!("{report:?}");
             };

@@ -115,11 +115,11 @@ fn each_kind_of_predicate_fires_as_it_says_until_it_is_removed() {
         );
         for (set, expected) in [(0, ""), (1, "ort"), (2, "r"), (0, ""), (1, "rt")] {
             table.set(value, set);
-            assert_eq!(table.poll().unwrap(), !expected.is_empty());
+            assert_eq!(table.progress().unwrap(), !expected.is_empty());
             assert_eq!(String::from_iter(log.try_iter()), expected);
         }
         assert_eq!(ids.map(|id| table.remove(id)), [false, true, true]);
-        assert!(!table.poll().unwrap());
+        assert!(!table.progress().unwrap());
     });
 }
 
@@ -139,7 +139,7 @@ fn a_trigger_adds_and_removes_predicates_and_itself() {
         );
         name.send(table.when(Firing::Once, |_| true, move |table| table.advance(step, 9))).unwrap();
         for (moved, count) in [(true, 1), (true, 2), (false, 2)] {
-            assert_eq!((table.poll().unwrap(), table.rows().max(step)), (moved, count));
+            assert_eq!((table.progress().unwrap(), table.rows().max(step)), (moved, count));
         }
     });
 }

@@ -76,9 +76,9 @@ pub enum Error {
     #[non_exhaustive]
     OutOfBounds { at: usize, words: usize, window: usize },
 
-    /// An argument is past a limit or makes no sense.
+    /// The call can never work as it was made: an argument is past a limit, or makes no sense.
     #[error("{0}")]
-    Invalid(String),
+    Misuse(String),
 
     /// A link broke, or carried something malformed.
     #[error("{0}")]
@@ -96,7 +96,7 @@ pub enum Error {
     /// The system refused.
     #[error("cannot {action}: {cause}{}", cure(cause))]
     #[non_exhaustive]
-    Io { action: String, cause: io::Error },
+    System { action: String, cause: io::Error },
 }
 
 impl Error {
@@ -121,6 +121,6 @@ pub(crate) trait During<T> {
 impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
     #[inline]
     fn during(self, action: impl std::fmt::Display) -> Result<T> {
-        self.map_err(|cause| Error::Io { action: action.to_string(), cause: cause.into() })
+        self.map_err(|cause| Error::System { action: action.to_string(), cause: cause.into() })
     }
 }

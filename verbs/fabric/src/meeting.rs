@@ -61,7 +61,7 @@ impl<'a> Meeting<'a> {
         let (label, letter) = (self.presence.label(), encode(ours));
         if letter.len() > MAX_MESSAGE / 2 {
             let limit = MAX_MESSAGE / 2;
-            return Err(Error::Invalid(format!("{label} takes over {limit} bytes to describe")));
+            return Err(Error::Misuse(format!("{label} takes over {limit} bytes to describe")));
         }
         let mut missing: Vec<_> = self.presence.members().collect();
         missing.iter().for_each(|member| member.post(label, letter.clone()));

@@ -59,7 +59,7 @@ impl Presence {
 
     fn claim(node: &Node, kind: &str, name: &str, members: Vec<Arc<Member>>) -> Result<Self> {
         if name.len() > MAX_NAME {
-            return Err(Error::Invalid(format!("a name has at most {MAX_NAME} bytes")));
+            return Err(Error::Misuse(format!("a name has at most {MAX_NAME} bytes")));
         }
         let mesh = node.mesh();
         let seat = |member: Arc<Member>| (member.peer().id(), Seat { member, withdrawn: None });
@@ -172,7 +172,7 @@ fn find_members(node: &Node, peers: Option<&[Peer]>) -> (Vec<Arc<Member>>, Resul
             Ok(member) if member.peer() == peer => members.push(member),
             Ok(_) => {
                 let cure = "take it from `Node::peers`";
-                all_found = Err(Error::Invalid(format!("{peer} has rejoined; {cure}")));
+                all_found = Err(Error::Misuse(format!("{peer} has rejoined; {cure}")));
             }
             Err(error) => all_found = Err(error),
         }

@@ -89,7 +89,7 @@ pub(crate) fn check_names() -> Result<()> {
         }
         if let Some(meant) = misspelt(rest, &settings) {
             let message = format!("{name} is no setting; did you mean {PREFIX}{meant}?");
-            return Err(Error::Invalid(message));
+            return Err(Error::Misuse(message));
         }
         strangers.push(name.into_owned());
     }

@@ -47,7 +47,7 @@ fn writes_and_reads_meet_at_their_offsets_and_stay_in_bounds() {
         let mut large = link.write(1000, buffer(node, &[ours; 3000], 3000)).unwrap();
         assert!(link.write(8184, &[ours; 8]).unwrap().wait(PATIENCE).unwrap().is_none());
         assert_eq!(large.wait(PATIENCE).unwrap().unwrap().len(), 3000);
-        assert!(matches!(large.wait(PATIENCE), Err(Error::Invalid(_))));
+        assert!(matches!(large.wait(PATIENCE), Err(Error::Misuse(_))));
 
         let edge = link.read(998, 4, buffer(node, b"", 16)).unwrap().wait(PATIENCE).unwrap();
         assert_eq!(*edge.unwrap(), [0, 0, ours, ours]);
@@ -65,7 +65,7 @@ fn writes_and_reads_meet_at_their_offsets_and_stay_in_bounds() {
 fn each_of_many_sleeping_threads_gets_its_own_completion() {
     both_ways(|node, link| {
         if node.id() == FIRST {
-            let receives = (0..6).map(|_| link.receive(buffer(node, b"", 8)).unwrap());
+            let receives = (0..6).map(|_| link.recv(buffer(node, b"", 8)).unwrap());
             thread::scope(|scope| {
                 for (n, mut receive) in (0_u8..).zip(receives) {
                     scope.spawn(move || assert_eq!(*receive.wait(PATIENCE).unwrap().unwrap(), [n]));
@@ -92,7 +92,7 @@ fn a_send_waits_for_its_receive_and_a_wait_that_timed_out_resumes() {
             send.wait(PATIENCE).unwrap();
         } else {
             node.barrier(PATIENCE).unwrap();
-            let received = link.receive(buffer(node, b"", 8)).unwrap().wait(PATIENCE).unwrap();
+            let received = link.recv(buffer(node, b"", 8)).unwrap().wait(PATIENCE).unwrap();
             assert_eq!(*received.unwrap(), *b"early");
         }
         node.barrier(PATIENCE).unwrap();
@@ -104,13 +104,13 @@ fn a_send_waits_for_its_receive_and_a_wait_that_timed_out_resumes() {
 fn an_error_completion_reaches_its_owner_and_explains_what_follows() {
     both_ways(|node, link| {
         if node.id() == FIRST {
-            let mut bystander = link.receive(buffer(node, b"", 8)).unwrap();
+            let mut bystander = link.recv(buffer(node, b"", 8)).unwrap();
             let too_long = failure(link.send(&[0; 32]).unwrap().wait(PATIENCE));
             assert!(matches!(too_long, Failure::Rejected | Failure::FailedAtPeer), "{too_long:?}");
             assert_eq!(failure(bystander.wait(PATIENCE)), too_long);
             assert_eq!(failure(link.send(b"")), too_long);
         } else {
-            let too_small = failure(link.receive(buffer(node, b"", 8)).unwrap().wait(PATIENCE));
+            let too_small = failure(link.recv(buffer(node, b"", 8)).unwrap().wait(PATIENCE));
             assert!(matches!(too_small, Failure::BufferTooSmall | Failure::FailedLocally));
         }
         node.barrier(PATIENCE).unwrap();
@@ -121,7 +121,7 @@ fn an_error_completion_reaches_its_owner_and_explains_what_follows() {
 #[ignore = "needs an RDMA device"]
 fn a_receive_fails_when_either_end_is_dropped() {
     both_ways(|node, link| {
-        let mut receive = link.receive(buffer(node, b"", 8)).unwrap();
+        let mut receive = link.recv(buffer(node, b"", 8)).unwrap();
         node.barrier(PATIENCE).unwrap();
         if node.id() == FIRST {
             thread::sleep(PAUSE);
@@ -145,7 +145,7 @@ fn a_sleeper_outlives_the_threads_that_start_and_stop_around_it() {
             let mut polling = Some(PollingThread::start(&links).unwrap());
             thread::scope(|scope| {
                 for link in &links {
-                    let mut receive = link.receive(buffer(&node, b"", 8)).unwrap();
+                    let mut receive = link.recv(buffer(&node, b"", 8)).unwrap();
                     let id = link.peer().id().0 as u8;
                     scope
                         .spawn(move || assert_eq!(*receive.wait(PATIENCE).unwrap().unwrap(), [id]));
@@ -184,9 +184,9 @@ fn a_full_link_refuses_and_the_refused_memory_may_use_the_link_as_it_drops() {
         let link =
             Arc::new(RdmaLink::builder("l", node.peers()[0], 8).depth(1).create(&node).unwrap());
         assert_eq!((link.receive_room().unwrap(), link.send_room().unwrap()), (1, 1));
-        let _posted = link.receive(buffer(&node, b"", 8)).unwrap();
+        let _posted = link.recv(buffer(&node, b"", 8)).unwrap();
         let lease = node.protection_domain().unwrap().register(Lease(vec![0; 8], link.clone()));
-        let full = link.receive(lease.ok().unwrap()).unwrap_err().to_string();
+        let full = link.recv(lease.ok().unwrap()).unwrap_err().to_string();
         assert!(full.contains("full") && Arc::strong_count(&link) == 1, "{full}");
         node.barrier(PATIENCE).unwrap();
     });

@@ -46,7 +46,7 @@ fn each_peer_writes_its_own_inbox(driver: Driver) {
         let mut window = Window::create(&node, "all", 2).unwrap();
         let token = |from: NodeId, to: NodeId| u64::from(10 * from.0 + to.0);
         for peer in node.peers().iter().map(|peer| peer.id()) {
-            assert_eq!(window.driver(peer).unwrap(), driver);
+            assert_eq!(window.transport(peer).unwrap(), driver);
             write(&mut window, peer, 1, &[token(node.id(), peer)]);
             window.flush(peer, PATIENCE).unwrap();
         }
@@ -232,7 +232,7 @@ fn negotiate(allowed: [&[&str]; 2]) -> [Result<Driver, String>; 2] {
     let start = |id: usize| Node::builder().transports(allowed[id]).alone(NodeId(id as u32));
     let nodes = [0, 1].map(|id| start(id).unwrap());
     nodes[1].add_node(FIRST, nodes[0].address(), PATIENCE).unwrap();
-    let open = |node: &Node| Window::create(node, "w", 1)?.driver(node.peers()[0].id());
+    let open = |node: &Node| Window::create(node, "w", 1)?.transport(node.peers()[0].id());
     thread::scope(|scope| {
         let threads = nodes.each_ref().map(|node| scope.spawn(move || open(node)));
         threads.map(|thread| thread.join().unwrap().map_err(|error| error.to_string()))

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use super::identifier::Identifier;
 use super::{Error, Result};
-use crate::{QueuePair, sys};
+use crate::{Deadline, QueuePair, sys};
 
 /// A connected queue pair, with a way to say and to hear goodbye.
 ///
@@ -82,15 +82,15 @@ impl Connection {
     /// come back as [`Flushed`](crate::Failure::Flushed).
     #[doc(alias = "RDMA_CM_EVENT_DISCONNECTED")]
     pub fn poll_disconnect(&mut self) -> Result<bool> {
-        self.closes_by(Instant::now())
+        self.closes_by(Instant::now().into())
     }
 
     /// Waits until [`poll_disconnect`](Self::poll_disconnect) holds, or fails as [`Error::TimedOut`].
-    pub fn wait_for_disconnect(&mut self, deadline: Instant) -> Result<()> {
-        if self.closes_by(deadline)? {
+    pub fn wait_for_disconnect(&mut self, deadline: impl Into<Deadline>) -> Result<()> {
+        if self.closes_by(deadline.into().started(Instant::now()))? {
             return Ok(());
         }
-        Err(Error::TimedOut { awaited: format!("{} to disconnect", self.peer_address()) })
+        Err(Error::TimedOut { waiting_for: format!("{} to disconnect", self.peer_address()) })
     }
 
     /// The C identifier, which stays owned by this value. Its `qp` is null.
@@ -99,10 +99,10 @@ impl Connection {
     }
 
     /// Reads on after the end too, or a late event would leave the descriptor readable for ever.
-    fn closes_by(&mut self, mut deadline: Instant) -> Result<bool> {
+    fn closes_by(&mut self, mut deadline: Deadline) -> Result<bool> {
         loop {
             if self.state == State::Closed {
-                deadline = Instant::now();
+                deadline = Instant::now().into();
             }
             match self.identifier.wait(deadline)?.map(|event| event.kind) {
                 None => return Ok(self.state == State::Closed),

@@ -77,11 +77,11 @@ pub enum Error {
     DeviceRemoved,
 
     /// The deadline passed.
-    #[error("the deadline passed while waiting for {awaited}")]
+    #[error("timed out waiting for {waiting_for}")]
     #[non_exhaustive]
     TimedOut {
         /// What did not come.
-        awaited: String,
+        waiting_for: String,
     },
 
     /// A library is missing, an argument is out of range, or a verb or a system call failed.
@@ -99,6 +99,7 @@ impl From<Error> for crate::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::Verbs(error) => error,
+            Error::TimedOut { waiting_for } => Self::TimedOut { waiting_for },
             _ => Self::ConnectionManager { action: "connect", reason: error.to_string() },
         }
     }

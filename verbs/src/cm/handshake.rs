@@ -3,7 +3,6 @@
 #![forbid(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::time::Instant;
 
 use nix::errno::Errno;
 
@@ -11,7 +10,7 @@ use super::event::gave_up;
 use super::identifier::Identifier;
 use super::{Connection, Error, Incoming, Result, Route};
 use crate::error::within;
-use crate::{Mtu, QueuePair, Reliable, Unconnected, sys};
+use crate::{Deadline, Mtu, QueuePair, Reliable, Unconnected, sys};
 
 /// A connection that awaits the peer's answer. Dropping it calls the connection off.
 ///
@@ -35,7 +34,7 @@ impl Handshake {
         queue_pair: QueuePair<Reliable, Unconnected>,
         private_data: &[u8],
     ) -> Result<Self> {
-        within("the length of private data", private_data.len(), 0, Route::PRIVATE_DATA_LIMIT)?;
+        within("the length of private data", private_data.len(), 0, Route::MAX_PRIVATE_DATA)?;
         check_port(&identifier, &queue_pair)?;
         identifier
             .connect(best_terms(&queue_pair), private_data)
@@ -49,7 +48,7 @@ impl Handshake {
         queue_pair: QueuePair<Reliable, Unconnected>,
         private_data: &[u8],
     ) -> Result<Self> {
-        within("the length of private data", private_data.len(), 0, Incoming::ACCEPT_DATA_LIMIT)?;
+        within("the length of private data", private_data.len(), 0, Incoming::MAX_ACCEPT_DATA)?;
         check_port(&identifier, &queue_pair)?;
         let (queue_pair, terms) = make_ready(&mut identifier, queue_pair)?;
         identifier.accept(terms, private_data).map_err(|errno| stalled(&identifier, errno))?;
@@ -58,10 +57,10 @@ impl Handshake {
 
     /// Waits for the peer's answer. Once the descriptor is readable, the answer is there.
     #[doc(alias = "rdma_establish", alias = "RDMA_CM_EVENT_ESTABLISHED")]
-    pub fn finish(mut self, deadline: Instant) -> Result<Connection> {
+    pub fn finish(mut self, deadline: impl Into<Deadline>) -> Result<Connection> {
         let peer = self.identifier.peer_address();
-        let event = self.identifier.wait(deadline)?.ok_or_else(|| Error::TimedOut {
-            awaited: format!("{peer} to answer; is its program stalled, or its device down?"),
+        let event = self.identifier.wait(deadline.into())?.ok_or_else(|| Error::TimedOut {
+            waiting_for: format!("{peer} to answer; is its program stalled, or its device down?"),
         })?;
         let (queue_pair, private_data) = match (self.stage, event.kind) {
             (Stage::Requested(queue_pair), sys::RDMA_CM_EVENT_CONNECT_RESPONSE) => {

@@ -9,13 +9,13 @@ use std::{io, slice};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 
 use super::event::Event;
 use super::{Error, Result};
+use crate::deadline::sleep_on;
 use crate::error::released;
-use crate::{Device, Gid, sys};
+use crate::{Deadline, Device, Gid, sys};
 
 /// An `rdma_cm_id`, alone on its event channel. It never has a queue pair of librdmacm's making.
 #[derive(Debug)]
@@ -58,7 +58,7 @@ impl Identifier {
         done(unsafe { (self.channel.library.rdma_listen)(self.as_raw(), 0) })
     }
 
-    pub(super) fn resolve_address(&mut self, peer: SocketAddr, by: Instant) -> nix::Result<()> {
+    pub(super) fn resolve_address(&mut self, peer: SocketAddr, by: Deadline) -> nix::Result<()> {
         let peer = SockaddrStorage::from(peer);
         let (resolve, peer) = (self.channel.library.rdma_resolve_addr, peer.as_ptr().cast_mut());
         // SAFETY: the identifier is live, the source may be null, and the address is only read.
@@ -66,7 +66,7 @@ impl Identifier {
     }
 
     /// The address must have been resolved.
-    pub(super) fn resolve_route(&mut self, by: Instant) -> nix::Result<()> {
+    pub(super) fn resolve_route(&mut self, by: Deadline) -> nix::Result<()> {
         self.binding().ok_or(Errno::ENODEV)?;
         // SAFETY: the identifier is live, and has the device that the call reads.
         done(unsafe { (self.channel.library.rdma_resolve_route)(self.as_raw(), milliseconds(by)) })
@@ -124,20 +124,16 @@ impl Identifier {
     }
 
     /// The next event, or `None` once the deadline has passed and none is ready.
-    pub(super) fn wait(&mut self, deadline: Instant) -> Result<Option<Event>> {
+    pub(super) fn wait(&mut self, mut deadline: Deadline) -> Result<Option<Event>> {
         loop {
             if let Some(event) = self.poll()? {
                 return Ok(Some(event));
             }
-            let left = deadline.saturating_duration_since(Instant::now());
+            let left = deadline.remaining(Instant::now());
             if left.is_zero() {
                 return Ok(None);
             }
-            let mut channel = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
-            match ppoll(&mut channel, Some(left.into()), None) {
-                Ok(_) | Err(Errno::EINTR) => {}
-                Err(errno) => return Err(Error::system("wait for the connection manager", errno)),
-            }
+            sleep_on(self.as_fd(), left)?;
         }
     }
 
@@ -302,8 +298,8 @@ fn done(code: c_int) -> nix::Result<()> {
 }
 
 /// At least 1, since the kernel refuses a time-out of zero.
-fn milliseconds(deadline: Instant) -> c_int {
-    let left = deadline.saturating_duration_since(Instant::now());
+fn milliseconds(mut deadline: Deadline) -> c_int {
+    let left = deadline.remaining(Instant::now());
     left.as_millis().try_into().unwrap_or(c_int::MAX).max(1)
 }
 

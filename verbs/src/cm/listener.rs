@@ -12,7 +12,7 @@ use super::event::{Event, gave_up};
 use super::identifier::Identifier;
 use super::{Error, Handshake, Result};
 use crate::error::within;
-use crate::{Device, QueuePair, Reliable, Unconnected, sys};
+use crate::{Deadline, Device, QueuePair, Reliable, Unconnected, sys};
 
 /// Hears requests for connections on one address.
 ///
@@ -55,18 +55,18 @@ impl Listener {
     /// The next request, if one is ready.
     #[doc(alias = "rdma_get_cm_event")]
     pub fn poll(&mut self) -> Result<Option<Incoming>> {
-        self.next(Instant::now())
+        self.next(Instant::now().into())
     }
 
     /// The next request, or [`Error::TimedOut`].
     #[doc(alias = "rdma_get_request")]
-    pub fn wait(&mut self, deadline: Instant) -> Result<Incoming> {
-        self.next(deadline)?.ok_or_else(|| Error::TimedOut {
-            awaited: format!("a client to connect to {}", self.local_address()),
+    pub fn wait(&mut self, deadline: impl Into<Deadline>) -> Result<Incoming> {
+        self.next(deadline.into().started(Instant::now()))?.ok_or_else(|| Error::TimedOut {
+            waiting_for: format!("a client to connect to {}", self.local_address()),
         })
     }
 
-    fn next(&mut self, deadline: Instant) -> Result<Option<Incoming>> {
+    fn next(&mut self, deadline: Deadline) -> Result<Option<Incoming>> {
         while let Some(Event { kind, newcomer, private_data, .. }) = self.0.wait(deadline)? {
             if let Some(identifier) = newcomer {
                 return Ok(Some(Incoming { identifier, private_data }));
@@ -102,9 +102,9 @@ pub struct Incoming {
 
 impl Incoming {
     /// The most private data that [`accept`](Self::accept) carries, in bytes.
-    pub const ACCEPT_DATA_LIMIT: usize = 196;
+    pub const MAX_ACCEPT_DATA: usize = 196;
     /// The most private data that [`reject`](Self::reject) carries, in bytes.
-    pub const REJECT_DATA_LIMIT: usize = 148;
+    pub const MAX_REJECT_DATA: usize = 148;
 
     /// The address that the client says it has.
     pub fn peer_address(&self) -> SocketAddr {
@@ -138,7 +138,7 @@ impl Incoming {
     /// Turns the client down. It finds `private_data` in [`Error::Rejected`].
     #[doc(alias = "rdma_reject")]
     pub fn reject(mut self, private_data: &[u8]) -> Result<()> {
-        within("the length of private data", private_data.len(), 0, Self::REJECT_DATA_LIMIT)?;
+        within("the length of private data", private_data.len(), 0, Self::MAX_REJECT_DATA)?;
         self.identifier.reject(private_data).map_err(|errno| match errno {
             Errno::EINVAL => gave_up(self.peer_address()),
             _ => Error::system("reject a connection", errno),

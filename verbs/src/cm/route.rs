@@ -10,7 +10,7 @@ use nix::errno::Errno;
 
 use super::identifier::Identifier;
 use super::{Error, Handshake, Result};
-use crate::{Device, QueuePair, Reliable, Unconnected, sys};
+use crate::{Deadline, Device, QueuePair, Reliable, Unconnected, sys};
 
 /// The way to a peer: which local device reaches it, and by which path.
 #[derive(Debug)]
@@ -19,13 +19,14 @@ pub struct Route(Identifier);
 
 impl Route {
     /// The most private data that [`connect`](Self::connect) carries, in bytes.
-    pub const PRIVATE_DATA_LIMIT: usize = 56;
+    pub const MAX_PRIVATE_DATA: usize = 56;
 
     /// Finds the way to `peer`. The program there learns nothing of it.
     ///
     /// It blocks while the network is asked for the peer's hardware address.
     #[doc(alias = "rdma_resolve_addr", alias = "rdma_resolve_route")]
-    pub fn resolve(peer: SocketAddr, deadline: Instant) -> Result<Self> {
+    pub fn resolve(peer: SocketAddr, deadline: impl Into<Deadline>) -> Result<Self> {
+        let deadline = deadline.into().started(Instant::now());
         let mut route = Self(Identifier::new()?);
         // The kernel would pick any device for these, and not one that has the address.
         if peer.ip().is_loopback() || peer.ip().is_unspecified() {
@@ -61,7 +62,7 @@ impl Route {
         &mut self,
         kind: sys::rdma_cm_event_type,
         peer: SocketAddr,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<()> {
         match self.0.wait(deadline)? {
             Some(event) if event.kind == kind => Ok(()),

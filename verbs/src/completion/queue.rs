@@ -7,12 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
-
 use super::reader::Create;
 use super::{QueueHandle, Router};
-use crate::{Classic, Completion, Device, Error, Reader, Result, Waitable, sys};
+use crate::deadline::sleep_on;
+use crate::{Classic, Completion, Deadline, Device, Error, Reader, Result, Waitable, sys};
 
 /// How long [`CompletionQueue::wait`] spins: a few round trips on hardware.
 const SPIN_UNTIL: Duration = Duration::from_micros(20);
@@ -124,7 +122,8 @@ impl<R: Waitable> CompletionQueue<R> {
     ///
     /// A device notices that a peer has gone only when it has something to send there, so a
     /// receive from such a peer waits until the deadline.
-    pub fn wait(&mut self, deadline: Instant) -> Result<Completion<'_, R>> {
+    pub fn wait(&mut self, deadline: impl Into<Deadline>) -> Result<Completion<'_, R>> {
+        let mut deadline = deadline.into();
         let mut start = None;
         let mut is_armed = false;
         loop {
@@ -132,12 +131,16 @@ impl<R: Waitable> CompletionQueue<R> {
                 return Ok(Completion::new(finished, self.reader.slot(), self.router.sender()));
             }
             let now = Instant::now();
+            let left = deadline.remaining(now);
             match now - *start.get_or_insert(now) {
-                _ if now >= deadline => return Err(Error::TimedOut),
+                _ if left.is_zero() => {
+                    let what = "a completion; is a signaled request or a receive pending?";
+                    return Err(Error::timed_out(what));
+                }
                 waited if waited < SPIN_UNTIL => hint::spin_loop(),
                 waited if waited < YIELD_UNTIL => thread::yield_now(),
                 _ if is_armed => {
-                    self.sleep(deadline - now)?;
+                    sleep_on(self.as_fd(), left)?;
                     is_armed = false;
                 }
                 _ => {
@@ -155,13 +158,6 @@ impl<R: Waitable> CompletionQueue<R> {
     #[doc(alias = "ibv_req_notify_cq", alias = "ibv_get_cq_event", alias = "ibv_ack_cq_events")]
     pub fn arm(&mut self) -> Result<()> {
         self.router.queue().arm()
-    }
-
-    fn sleep(&self, limit: Duration) -> Result<()> {
-        match ppoll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], Some(limit.into()), None) {
-            Ok(_) | Err(Errno::EINTR) => Ok(()),
-            Err(errno) => Err(Error::system("wait for a completion", errno)),
-        }
     }
 }
 

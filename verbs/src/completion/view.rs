@@ -123,7 +123,7 @@ impl<'a, R: Reader> Completion<'a, R> {
     /// [`address_handle`](crate::QueuePair::address_handle) for it.
     #[inline(always)]
     #[doc(alias = "src_qp", alias = "ibv_grh", alias = "ibv_create_ah_from_wc")]
-    pub fn sender(&self) -> Option<DatagramAddress> {
+    pub fn source(&self) -> Option<DatagramAddress> {
         self.sender.filter(|_| self.finished.is_datagram)
     }
 

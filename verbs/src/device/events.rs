@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::poll::{PollFd, PollFlags, ppoll};
 
-use crate::{Device, Error, QueuePairNumber, Result, sys};
+use crate::deadline::sleep_on;
+use crate::{Deadline, Device, Error, QueuePairNumber, Result, sys};
 
 /// The asynchronous events of one open [`Device`], for all its ports.
 ///
@@ -56,21 +56,14 @@ impl DeviceEvents {
         Ok(Some(event))
     }
 
-    /// Sleeps until there is an event, or gives `None` at the deadline.
-    pub fn wait(&self, deadline: Instant) -> Result<Option<DeviceEvent>> {
+    /// Sleeps until there is an event, or fails as [`Error::TimedOut`].
+    pub fn wait(&self, deadline: impl Into<Deadline>) -> Result<DeviceEvent> {
+        let mut deadline = deadline.into();
         loop {
-            let event = self.poll()?;
-            let left = deadline.saturating_duration_since(Instant::now());
-            if event.is_some() || left.is_zero() {
-                return Ok(event);
-            }
-            match ppoll(
-                &mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)],
-                Some(left.into()),
-                None,
-            ) {
-                Ok(_) | Err(Errno::EINTR) => {}
-                Err(errno) => return Err(Error::system("wait for an asynchronous event", errno)),
+            match (self.poll()?, deadline.remaining(Instant::now())) {
+                (Some(event), _) => return Ok(event),
+                (None, left) if left.is_zero() => return Err(Error::timed_out("a device event")),
+                (None, left) => sleep_on(self.as_fd(), left)?,
             }
         }
     }

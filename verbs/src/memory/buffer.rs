@@ -21,7 +21,7 @@ const CACHE_LINE: usize = 64;
 /// ```compile_fail,E0382
 /// # use farside_verbs::*;
 /// # fn f(queue_pair: &mut QueuePair, mut buffer: Buffer) -> Result<()> {
-/// queue_pair.receive(buffer, Token(0))?;
+/// queue_pair.post_recv(buffer, Token(0))?;
 /// buffer.clear(); // The device has it now.
 /// # Ok(()) }
 /// ```

@@ -17,7 +17,7 @@ use crate::{Buffer, MemoryKind, MemoryWindow, ProtectionDomain, Refusal, sys};
 /// ```compile_fail,E0382
 /// # use farside_verbs::*;
 /// # fn f(queue_pair: &mut QueuePair, mut list: Vec<Buffer>) -> Result<()> {
-/// queue_pair.receive(list, Token(0))?;
+/// queue_pair.post_recv(list, Token(0))?;
 /// list[0].clear(); // The device has them all now.
 /// # Ok(()) }
 /// ```

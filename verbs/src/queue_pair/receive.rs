@@ -13,19 +13,19 @@ impl<T, S> QueuePair<T, S> {
     /// Posts a receive for a message of up to the capacity of a buffer, or of a list of them.
     #[inline]
     #[doc(alias = "ibv_post_recv")]
-    pub fn receive(&mut self, into: impl Into<Buffers>, token: Token) -> Result<(), PostError> {
+    pub fn post_recv(&mut self, into: impl Into<Buffers>, token: Token) -> Result<(), PostError> {
         chain::post_one(self, Receive::new(into, token))
     }
 
     /// Posts a receive without a buffer, for a write with an immediate or an empty send.
     #[inline]
-    pub fn receive_immediate(&mut self, token: Token) -> Result<(), PostError> {
+    pub fn post_recv_immediate(&mut self, token: Token) -> Result<(), PostError> {
         chain::post_one(self, Receive::new(Buffers(Cargo::Nothing), token))
     }
 
     /// Posts receives in order, in the manner of [`post_batch`](Self::post_batch).
     #[inline]
-    pub fn receive_batch(
+    pub fn post_recv_batch(
         &mut self,
         receives: impl IntoIterator<Item = (impl Into<Buffers>, Token)>,
     ) -> Result<(), PostError> {

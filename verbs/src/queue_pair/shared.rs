@@ -29,7 +29,7 @@ use crate::{CompletionQueue, Error, ProtectionDomain, Reader, Result, Token, sys
 /// # use farside_verbs::*;
 /// # fn f(domain: ProtectionDomain, mut completions: CompletionQueue) -> Result<()> {
 /// let mut shared = domain.shared_receive_queue(&mut completions).depth(256).for_connections()?;
-/// shared.receive_batch(domain.buffers(256, 4096)?.into_iter().zip((0..).map(Token)))?;
+/// shared.post_recv_batch(domain.buffers(256, 4096)?.into_iter().zip((0..).map(Token)))?;
 /// let queue_pair = domain.queue_pair(&mut completions).shared_receives(&shared).reliable()?;
 /// # Ok(()) }
 /// ```
@@ -44,19 +44,19 @@ impl SharedReceiveQueue {
     /// Posts a receive for a message of up to the capacity of a buffer, or of a list of them.
     #[inline]
     #[doc(alias = "ibv_post_srq_recv")]
-    pub fn receive(&mut self, into: impl Into<Buffers>, token: Token) -> Result<(), PostError> {
+    pub fn post_recv(&mut self, into: impl Into<Buffers>, token: Token) -> Result<(), PostError> {
         chain::post_one(self, Receive::new(into, token))
     }
 
     /// Posts a receive without a buffer, for a write with an immediate or an empty send.
     #[inline]
-    pub fn receive_immediate(&mut self, token: Token) -> Result<(), PostError> {
-        self.receive(Buffers(Cargo::Nothing), token)
+    pub fn post_recv_immediate(&mut self, token: Token) -> Result<(), PostError> {
+        self.post_recv(Buffers(Cargo::Nothing), token)
     }
 
     /// Posts receives, in the manner of [`post_batch`](crate::QueuePair::post_batch).
     #[inline]
-    pub fn receive_batch(
+    pub fn post_recv_batch(
         &mut self,
         receives: impl IntoIterator<Item = (impl Into<Buffers>, Token)>,
     ) -> Result<(), PostError> {

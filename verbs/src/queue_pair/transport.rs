@@ -39,7 +39,7 @@ pub enum Unreliable {}
 /// ```
 /// # use farside_verbs::*;
 /// # fn f(queue_pair: &mut QueuePair<Datagram>, received: Completion<'_>) -> Result<()> {
-/// if let Some(sender) = received.sender() {
+/// if let Some(sender) = received.source() {
 ///     let sender = queue_pair.address_handle(&sender)?;
 ///     queue_pair.post(Request::send_to(b"heard you", &sender))?;
 /// }

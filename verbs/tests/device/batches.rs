@@ -39,7 +39,7 @@ fn a_batch_longer_than_one_doorbell_takes_arrives_whole() {
     (a.queue_pair, a.completions) = (queue_pair.connect(&itself).unwrap(), completions);
 
     let buffers = a.domain.buffers(100, 8).unwrap();
-    a.queue_pair.receive_batch(buffers.into_iter().zip((0..).map(Token))).unwrap();
+    a.queue_pair.post_recv_batch(buffers.into_iter().zip((0..).map(Token))).unwrap();
     let bytes: Vec<u8> = (0..100).collect();
     a.queue_pair.post_batch(bytes.chunks(1).map(|byte| Request::send(byte).unsignaled())).unwrap();
     for byte in bytes {
@@ -54,7 +54,7 @@ fn a_batch_longer_than_one_doorbell_takes_arrives_whole() {
 fn a_batch_that_overfills_its_queue_loses_no_buffer() {
     let (mut a, mut b) = pair_with(|builder| builder.send_depth(3).receive_depth(3));
     let mut receives = b.domain.buffers(5, 8).unwrap().into_iter().zip((0..).map(Token));
-    let refused = b.queue_pair.receive_batch(&mut receives).unwrap_err();
+    let refused = b.queue_pair.post_recv_batch(&mut receives).unwrap_err();
     assert_eq!((refused.refusal(), refused.posted(), receives.count()), (Refusal::QueueFull, 3, 1));
     assert!(refused.into_buffer().is_some());
 

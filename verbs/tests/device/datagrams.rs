@@ -25,7 +25,7 @@ impl Station {
 
     fn post_receive(&mut self, capacity: usize) {
         let buffer = self.queue_pair.domain().buffer(capacity).unwrap();
-        self.queue_pair.receive(buffer, Token(0)).unwrap();
+        self.queue_pair.post_recv(buffer, Token(0)).unwrap();
     }
 
     fn send(&mut self, bytes: &[u8], to: &DatagramAddress) {
@@ -61,7 +61,7 @@ fn a_whole_packet_fits_a_buffer_of_its_own_length_with_no_header_in_it() {
     let received = b.success();
     assert_eq!((received.byte_len(), received.immediate()), (mtu, Some(7)));
     assert_eq!(*received.into_buffer().unwrap(), pattern(mtu));
-    assert_eq!(a.success().sender(), None);
+    assert_eq!(a.success().source(), None);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_server_answers_each_sender_without_being_told_its_address() {
         }
         for _ in 0..3 {
             let question = server.success();
-            let (sender, bytes) = (question.sender().unwrap(), question.into_buffer().unwrap());
+            let (sender, bytes) = (question.source().unwrap(), question.into_buffer().unwrap());
             assert_eq!(sender.number, clients[usize::from(bytes[1])].queue_pair.number());
             server.send(&bytes, &sender);
         }
@@ -92,14 +92,14 @@ fn a_server_answers_each_sender_without_being_told_its_address() {
 #[ignore = "needs an RDMA device"]
 fn a_datagram_scatters_over_a_list_or_needs_no_buffer_at_all() {
     let [mut a, mut b] = [KEY; 2].map(Station::new);
-    b.queue_pair.receive(b.queue_pair.domain().buffers(2, 4).unwrap(), Token(0)).unwrap();
-    b.queue_pair.receive_immediate(Token(1)).unwrap();
+    b.queue_pair.post_recv(b.queue_pair.domain().buffers(2, 4).unwrap(), Token(0)).unwrap();
+    b.queue_pair.post_recv_immediate(Token(1)).unwrap();
     a.send(b"headtl", &b.queue_pair.address());
     let list = b.success().into_list().unwrap();
     assert_eq!([&list[0][..], &list[1][..]], [&b"head"[..], b"tl"]);
     a.send(b"", &b.queue_pair.address());
     let empty = b.success();
-    assert_eq!((empty.byte_len(), empty.sender().unwrap().number), (0, a.queue_pair.number()));
+    assert_eq!((empty.byte_len(), empty.source().unwrap().number), (0, a.queue_pair.number()));
 }
 
 #[test]
@@ -170,6 +170,6 @@ fn a_dropped_datagram_queue_pair_gives_back_its_buffers() {
     a.post_receive(8);
     drop(a.queue_pair);
     let done = a.completions.wait(deadline()).unwrap();
-    assert_eq!((done.status(), done.sender()), (Err(Failure::Abandoned), None));
+    assert_eq!((done.status(), done.source()), (Err(Failure::Abandoned), None));
     assert_eq!(done.into_buffer().unwrap().capacity(), 8);
 }

@@ -51,7 +51,7 @@ fn a_message_longer_than_its_receive_fails_at_both_ends_and_spills_nowhere() {
     let (mut a, mut b) = pair();
     let mut small = b.buffer(&[0; 128]);
     let neighbour = small.split_off(16);
-    b.queue_pair.receive(small, Token(0)).unwrap();
+    b.queue_pair.post_recv(small, Token(0)).unwrap();
     a.queue_pair.post(Request::send(a.buffer(&[1; 100]))).unwrap();
 
     // Soft-RoCE in Linux 6.1 reports the second of each.
@@ -129,7 +129,7 @@ fn aborting_flushes_every_request_and_gives_back_every_buffer() {
     }
     a.queue_pair.abort().unwrap();
     assert_eq!(
-        a.queue_pair.receive_immediate(Token(0)).unwrap_err().refusal(),
+        a.queue_pair.post_recv_immediate(Token(0)).unwrap_err().refusal(),
         Refusal::QueuePairFailed
     );
     for _ in 0..6 {

@@ -51,7 +51,7 @@ fn resources_can_be_dropped_in_any_order_and_a_buffer_outlives_them_all() {
 fn a_dropped_queue_pair_gives_back_each_buffer_once_whether_it_completed_or_not() {
     let (mut a, mut b) = pair();
     for token in 0..3 {
-        b.queue_pair.receive(b.domain.buffer(8).unwrap(), Token(token)).unwrap();
+        b.queue_pair.post_recv(b.domain.buffer(8).unwrap(), Token(token)).unwrap();
     }
     a.queue_pair.post(Request::send(b"one")).unwrap();
     drop(a.success());

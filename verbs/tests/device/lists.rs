@@ -24,7 +24,7 @@ fn a_send_gathers_lengths_and_a_receive_fills_capacities() {
     // The first is short enough to go inline.
     for len in [30, 3000] {
         let ((mut a, mut b), bytes) = (pair(), pattern(len));
-        b.queue_pair.receive(room(&b, &[7, 13, 4000, 8]), Token(0)).unwrap();
+        b.queue_pair.post_recv(room(&b, &[7, 13, 4000, 8]), Token(0)).unwrap();
         let empty = a.domain.buffer(8).unwrap();
         let list = vec![a.buffer(&bytes[..10]), empty, a.buffer(&bytes[10..])];
         a.queue_pair.post(Request::send(list)).unwrap();
@@ -57,7 +57,7 @@ fn a_list_that_cannot_work_is_refused_and_given_back() {
     let [long, small] = [room(&a, &[8; 5]), room(&a, &[8; 2])];
     let mixed = vec![a.buffer(b"ours"), b.buffer(b"theirs")];
     let outcomes = [
-        a.queue_pair.receive(long, Token(0)),
+        a.queue_pair.post_recv(long, Token(0)),
         a.queue_pair.post(Request::send(mixed)),
         a.queue_pair.post(Request::read(small, region.remote())),
     ]
@@ -80,7 +80,7 @@ fn lists_in_flight_come_back_from_a_dropped_queue_pair() {
     a.queue_pair
         .post(Request::send(vec![a.buffer(b"held"), a.buffer(b"up")]).unsignaled())
         .unwrap();
-    a.queue_pair.receive(room(&a, &[8, 8]), Token(0)).unwrap();
+    a.queue_pair.post_recv(room(&a, &[8, 8]), Token(0)).unwrap();
     drop(a.queue_pair);
     let mut lists = [(); 2].map(|()| {
         let done = a.completions.wait(deadline()).unwrap();
@@ -95,7 +95,7 @@ fn lists_in_flight_come_back_from_a_dropped_queue_pair() {
 #[ignore = "needs an RDMA device"]
 fn a_forgotten_queue_pair_still_fills_its_lists() {
     let (mut a, mut b) = pair();
-    b.queue_pair.receive(room(&b, &[2, 8]), Token(0)).unwrap();
+    b.queue_pair.post_recv(room(&b, &[2, 8]), Token(0)).unwrap();
     mem::forget(b.queue_pair);
     a.queue_pair.post(Request::send(b"alive")).unwrap();
     let list = b.completions.wait(deadline()).unwrap().into_list().unwrap();

@@ -23,7 +23,7 @@ impl End {
 
     pub(crate) fn post_receive(&mut self, capacity: usize) {
         let buffer = self.domain.buffer(capacity).unwrap();
-        self.queue_pair.receive(buffer, Default::default()).unwrap();
+        self.queue_pair.post_recv(buffer, Default::default()).unwrap();
     }
 
     #[track_caller]

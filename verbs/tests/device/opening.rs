@@ -115,7 +115,7 @@ fn ends_that_offer_different_mtus_agree_on_the_smaller() {
 
     let mut message = domain.buffer(3000).unwrap();
     message.extend_from_slice(&pattern(3000));
-    narrow.receive(domain.buffer(3000).unwrap(), Token(0)).unwrap();
+    narrow.post_recv(domain.buffer(3000).unwrap(), Token(0)).unwrap();
     wide.post(Request::send(message)).unwrap();
     for _ in 0..2 {
         let completion = completions.wait(deadline()).unwrap();
@@ -131,7 +131,7 @@ fn a_failed_connection_says_why_and_gives_back_its_receives() {
     let domain = device.protection_domain().unwrap();
     let mut completions = device.completion_queue(128).unwrap();
     let mut queue_pair = domain.queue_pair(&mut completions).reliable().unwrap();
-    queue_pair.receive(domain.buffer(8).unwrap(), Token(0)).unwrap();
+    queue_pair.post_recv(domain.buffer(8).unwrap(), Token(0)).unwrap();
 
     // No LID for InfiniBand, and the other IP version for RoCE.
     let mut peer = queue_pair.address();

@@ -20,7 +20,10 @@ fn a_full_queue_refuses_a_request_and_gives_back_its_buffer() {
         a.queue_pair.post(Request::send(b"fits")).unwrap();
     }
     assert_eq!((a.queue_pair.send_room(), b.queue_pair.receive_room()), (0, 0));
-    assert_eq!(b.queue_pair.receive_immediate(Token(0)).unwrap_err().refusal(), Refusal::QueueFull);
+    assert_eq!(
+        b.queue_pair.post_recv_immediate(Token(0)).unwrap_err().refusal(),
+        Refusal::QueueFull
+    );
     let refused = a.queue_pair.post(Request::send(a.buffer(b"extra"))).unwrap_err();
     assert_eq!(refused.refusal(), Refusal::QueueFull);
     assert_eq!(*refused.into_buffer().unwrap(), *b"extra");
@@ -76,7 +79,7 @@ fn a_completion_queue_takes_only_as_many_queue_pairs_as_cannot_overrun_it() {
     ));
 
     // Entries stay reserved while a request of the dropped queue pair is still to be reported.
-    first.receive_immediate(Token(0)).unwrap();
+    first.post_recv_immediate(Token(0)).unwrap();
     drop(first);
     assert!(domain.queue_pair(&mut completions).send_depth(5).receive_depth(5).reliable().is_err());
     while completions.poll().unwrap().is_some() {}
@@ -96,7 +99,7 @@ fn receives_can_complete_on_a_queue_of_their_own() {
     let itself = queue_pair.address();
     let mut queue_pair = queue_pair.connect(&itself).unwrap();
 
-    queue_pair.receive_immediate(Token(0)).unwrap();
+    queue_pair.post_recv_immediate(Token(0)).unwrap();
     queue_pair.post(Request::send(&[])).unwrap();
     for (completions, operation) in
         [(&mut sends, Operation::Send), (&mut receives, Operation::Receive)]
@@ -128,7 +131,7 @@ fn the_descriptor_is_readable_from_a_completion_until_the_next_arming() {
 fn a_wait_for_nothing_ends_at_its_deadline() {
     let mut completions = Device::open().unwrap().completion_queue(1).unwrap();
     let deadline = Instant::now() + Duration::from_millis(20);
-    assert!(matches!(completions.wait(deadline), Err(Error::TimedOut)));
+    assert!(matches!(completions.wait(deadline), Err(Error::TimedOut { .. })));
     assert!(Instant::now() >= deadline);
 }
 

@@ -26,7 +26,7 @@ fn server_and_clients(capacity: usize) -> (Server, [End; 2]) {
     let mut shared =
         domain.shared_receive_queue(&mut completions).depth(4).for_connections().unwrap();
     let buffers = domain.buffers(4, capacity).unwrap();
-    shared.receive_batch(buffers.into_iter().zip((0..).map(Token))).unwrap();
+    shared.post_recv_batch(buffers.into_iter().zip((0..).map(Token))).unwrap();
 
     let [(first, a), (second, b)] = [(); 2].map(|()| {
         let builder = domain.queue_pair(&mut completions).send_depth(1).shared_receives(&shared);
@@ -63,7 +63,7 @@ fn two_clients_draw_on_one_pool_and_each_message_names_its_queue_pair() {
         arrived[from] += 1;
         let (token, buffer) = (done.token(), done.into_buffer().unwrap());
         assert_eq!(*buffer, pattern(lens[from]));
-        server.shared.receive(buffer, token).unwrap();
+        server.shared.post_recv(buffer, token).unwrap();
     }
     assert_eq!((arrived, server.shared.receive_room()), ([20, 20], 0));
 }
@@ -73,10 +73,10 @@ fn two_clients_draw_on_one_pool_and_each_message_names_its_queue_pair() {
 fn a_shared_queue_cannot_overrun_its_completion_queue() {
     let (mut server, _clients) = server_and_clients(8);
     assert_eq!(
-        server.shared.receive_immediate(Token(0)).unwrap_err().refusal(),
+        server.shared.post_recv_immediate(Token(0)).unwrap_err().refusal(),
         Refusal::QueueFull
     );
-    let refused = server.queue_pairs[0].receive_immediate(Token(0)).unwrap_err();
+    let refused = server.queue_pairs[0].post_recv_immediate(Token(0)).unwrap_err();
     assert_eq!(refused.refusal(), Refusal::SharesReceives);
     assert!(matches!(
         server.domain.shared_receive_queue(&mut server.completions).depth(1).for_connections(),
@@ -92,7 +92,7 @@ fn a_failed_receive_ends_its_own_queue_pair_and_no_other() {
     let done = server.completions.wait(deadline()).unwrap();
     assert!(done.status().is_err());
     assert_eq!(done.queue_pair(), server.queue_pairs[0].number());
-    server.shared.receive(done.into_buffer().unwrap(), Token(9)).unwrap();
+    server.shared.post_recv(done.into_buffer().unwrap(), Token(9)).unwrap();
     assert_eq!(server.queue_pairs.each_ref().map(QueuePair::has_failed), [true, false]);
 
     b.queue_pair.post(Request::send(b"fits")).unwrap();
@@ -165,13 +165,13 @@ fn share_datagrams<R: Waitable>() {
         domain.queue_pair(&mut sends).shared_receives(&shared).datagram(QueueKey(1)).unwrap()
     });
     for (from, to) in [(0, 1), (1, 0)] {
-        shared.receive(domain.buffer(4).unwrap(), Token(0)).unwrap();
+        shared.post_recv(domain.buffer(4).unwrap(), Token(0)).unwrap();
         let peer = ends[to].address();
         let peer = ends[from].address_handle(&peer).unwrap();
         ends[from].post(Request::send_to(b"ping", &peer)).unwrap();
         let done = receives.wait(deadline()).unwrap();
         assert_eq!(done.queue_pair(), ends[to].number());
-        assert_eq!(done.sender().unwrap().number, ends[from].number());
+        assert_eq!(done.source().unwrap().number, ends[from].number());
         assert_eq!(*done.into_buffer().unwrap(), *b"ping");
     }
 }

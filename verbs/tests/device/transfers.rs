@@ -13,7 +13,7 @@ use crate::loopback::{End, deadline, pair, pair_with, pattern};
 #[ignore = "needs an RDMA device"]
 fn a_send_arrives_and_both_buffers_come_back_with_their_tokens() {
     let (mut a, mut b) = pair();
-    b.queue_pair.receive(b.domain.buffer(8192).unwrap(), Token(u64::MAX)).unwrap();
+    b.queue_pair.post_recv(b.domain.buffer(8192).unwrap(), Token(u64::MAX)).unwrap();
     a.queue_pair.post(Request::send(a.buffer(&pattern(5000))).token(Token(7))).unwrap();
 
     for (end, operation, token) in
@@ -94,8 +94,8 @@ fn a_write_with_an_immediate_uses_a_receive_and_leaves_its_buffer_empty() {
 fn empty_requests_need_no_buffer_at_either_end() {
     let (mut a, mut b) = pair();
     let region = b.domain.expose(8, RemoteAccess::WRITE).unwrap();
-    b.queue_pair.receive_immediate(Token(0)).unwrap();
-    b.queue_pair.receive_immediate(Token(1)).unwrap();
+    b.queue_pair.post_recv_immediate(Token(0)).unwrap();
+    b.queue_pair.post_recv_immediate(Token(1)).unwrap();
     a.queue_pair.post(Request::write(&[], region.remote())).unwrap();
     a.queue_pair.post(Request::write_with_immediate(&[], region.remote(), 1)).unwrap();
     a.queue_pair.post(Request::send_with_immediate(&[], 2)).unwrap();
@@ -111,7 +111,7 @@ fn posting_and_polling_allocate_nothing() {
     let (mut outgoing, mut incoming) = (a.buffer(&pattern(512)), b.domain.buffer(512).unwrap());
     let before = ALLOCATIONS.get();
     for _ in 0..100 {
-        b.queue_pair.receive(incoming, Token(0)).unwrap();
+        b.queue_pair.post_recv(incoming, Token(0)).unwrap();
         a.queue_pair.post(Request::send(outgoing)).unwrap();
         outgoing = a.success().into_buffer().unwrap();
         incoming = b.success().into_buffer().unwrap();
@@ -136,7 +136,7 @@ fn batches_lists_datagrams_and_shared_receives_allocate_nothing() {
 
     let before = ALLOCATIONS.get();
     for _ in 0..100 {
-        shared.receive_batch([(incoming, Token(0))]).unwrap();
+        shared.post_recv_batch([(incoming, Token(0))]).unwrap();
         queue_pair.post_batch([Request::send_to(outgoing, &itself)]).unwrap();
         outgoing = sends.wait(deadline()).unwrap().into_list().unwrap();
         incoming = receives.wait(deadline()).unwrap().into_list().unwrap();

@@ -26,8 +26,8 @@ fn an_unreliable_connection_carries_sends_and_writes() {
     let region = b.domain().expose(8, RemoteAccess::WRITE).unwrap();
     let [mut message, room] = [(); 2].map(|()| a.domain().buffer(3000).unwrap());
     message.extend_from_slice(&pattern(3000));
-    b.receive(room, Token(0)).unwrap();
-    b.receive_immediate(Token(1)).unwrap();
+    b.post_recv(room, Token(0)).unwrap();
+    b.post_recv_immediate(Token(1)).unwrap();
     a.post(Request::send(message)).unwrap();
     a.post(Request::write_with_immediate(&7_u64.to_ne_bytes(), region.remote(), 9)).unwrap();
 

@@ -16,7 +16,7 @@ fn run(line: &str) {
 
 #[track_caller]
 fn expect(events: &DeviceEvents, event: PortEvent) {
-    let mut all = iter::from_fn(|| events.wait(deadline()).unwrap());
+    let mut all = iter::from_fn(|| events.wait(deadline()).ok());
     assert!(all.any(|seen| seen == DeviceEvent::Port(1, event)), "no {event:?} came");
 }
 

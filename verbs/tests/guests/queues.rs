@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::ptr;
 use std::time::Instant;
 
-use farside_verbs::{DeviceEvent, QueuePairEvent, sys};
+use farside_verbs::{DeviceEvent, Error, QueuePairEvent, sys};
 use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::loopback::{End, deadline, pair};
@@ -29,11 +29,11 @@ fn an_event_names_its_queue_pair_and_holds_up_no_drop_whether_it_was_read_or_not
     in_a_guest(|| {
         let (a, b) = pair();
         let events = a.domain.device().events().unwrap();
-        assert_eq!(events.wait(Instant::now()).unwrap(), None);
+        assert!(matches!(events.wait(Instant::now()), Err(Error::TimedOut { .. })));
 
         drain(&a);
         let expected = DeviceEvent::QueuePair(a.queue_pair.number(), QueuePairEvent::SendsDrained);
-        assert_eq!(events.wait(deadline()).unwrap(), Some(expected));
+        assert_eq!(events.wait(deadline()).unwrap(), expected);
         drop(a);
 
         drain(&b);

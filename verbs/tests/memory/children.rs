@@ -33,7 +33,7 @@ fn transfers_land_in_the_parent_after_it_has_started_a_child() {
     for region in &regions {
         a.queue_pair.post(Request::write(a.buffer(&pattern(3000)), region.remote())).unwrap();
     }
-    b.queue_pair.receive(room, Token(0)).unwrap();
+    b.queue_pair.post_recv(room, Token(0)).unwrap();
     a.queue_pair.post(Request::send(a.buffer(&pattern(3000)))).unwrap();
     assert_eq!(*b.success().into_buffer().unwrap(), pattern(3000));
     for region in &regions {

@@ -12,7 +12,7 @@ fn a_vector_is_sent_and_received_in_place_and_comes_back() {
     let (mut a, mut b) = pair();
     let (message, room) = (pattern(3000), vec![0_u8; 3001].into_boxed_slice());
     let (from, to) = (message.as_ptr(), room.as_ptr());
-    b.queue_pair.receive(b.domain.register(room).unwrap(), Token(0)).unwrap();
+    b.queue_pair.post_recv(b.domain.register(room).unwrap(), Token(0)).unwrap();
     a.queue_pair.post(Request::send(a.domain.register(message).unwrap())).unwrap();
 
     let message: Vec<u8> = a.success().into_buffer().unwrap().into_inner().unwrap();
@@ -28,7 +28,7 @@ fn a_vector_is_sent_and_received_in_place_and_comes_back() {
 fn memory_stays_registered_while_a_part_is_posted_or_the_wrong_type_is_asked_for() {
     let (mut a, mut b) = pair();
     let mut head = b.domain.register([0_u8; 8]).unwrap();
-    b.queue_pair.receive(head.split_off(4), Token(0)).unwrap();
+    b.queue_pair.post_recv(head.split_off(4), Token(0)).unwrap();
     let head = head.into_inner::<[u8; 8]>().unwrap_err();
 
     a.queue_pair.post(Request::send(b"tail")).unwrap();

@@ -42,7 +42,7 @@ fn a_posted_buffer_keeps_its_segment_and_the_last_one_frees_it() {
     // SAFETY: the pages are initialised, and the ranges are apart.
     let (room, next) = unsafe { (segment.buffer(100..105), segment.buffer(105..110)) };
     assert_eq!([room.as_raw(), next.as_raw()], [segment.as_raw(); 2]);
-    b.queue_pair.receive(room, Token(0)).unwrap();
+    b.queue_pair.post_recv(room, Token(0)).unwrap();
     drop(segment);
 
     a.queue_pair.post(Request::send(b"hello")).unwrap();
@@ -59,7 +59,7 @@ fn a_posted_buffer_keeps_its_segment_and_the_last_one_frees_it() {
 fn opaque_memory_is_transferred_but_never_lent_as_a_slice() {
     let (mut a, mut b) = pair();
     let (segment, _) = segment(&a, MemoryKind::Opaque);
-    a.queue_pair.receive(segment.opaque_buffer(5000..15000), Token(0)).unwrap();
+    a.queue_pair.post_recv(segment.opaque_buffer(5000..15000), Token(0)).unwrap();
     b.queue_pair.post(Request::send(b.buffer(&[7; 6000]))).unwrap();
     drop(b.success());
     let mut received = a.success().into_buffer().unwrap();

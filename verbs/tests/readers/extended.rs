@@ -8,7 +8,7 @@ use crate::rig::Rig;
 #[ignore = "needs an RDMA device"]
 fn a_field_that_was_asked_for_comes_with_each_success_and_no_failure() {
     let mut rig = Rig::<Extended<PathBits>>::new(1, 1);
-    rig.queue_pair.receive_immediate(Token(2)).unwrap();
+    rig.queue_pair.post_recv_immediate(Token(2)).unwrap();
     rig.write(1);
     assert!(rig.next(|written| written.fields()).is_some());
     let Rig { mut completions, queue_pair, .. } = rig;

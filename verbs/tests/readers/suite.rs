@@ -53,7 +53,7 @@ fn a_receive_gives_its_bytes_length_and_immediate<R: Reader>() {
         (Request::send_with_immediate(b"first", 0x0102_0304), &b"first"[..], Some(0x0102_0304)),
         (Request::send(b"the second"), b"the second", None),
     ] {
-        rig.queue_pair.receive(rig.domain.buffer(64).unwrap(), Token(u64::MAX)).unwrap();
+        rig.queue_pair.post_recv(rig.domain.buffer(64).unwrap(), Token(u64::MAX)).unwrap();
         rig.queue_pair.post(request.unsignaled()).unwrap();
         rig.next(|received| {
             assert_eq!((received.status(), received.operation()), (Ok(()), Operation::Receive));
@@ -66,7 +66,7 @@ fn a_receive_gives_its_bytes_length_and_immediate<R: Reader>() {
 
 fn a_write_with_an_immediate_is_told_from_a_send<R: Reader>() {
     let mut rig = Rig::<R>::new(8, 8);
-    rig.queue_pair.receive_immediate(Token(1)).unwrap();
+    rig.queue_pair.post_recv_immediate(Token(1)).unwrap();
     let request = Request::write_with_immediate(b"abc", rig.region.remote(), 0);
     rig.queue_pair.post(request.unsignaled()).unwrap();
     let seen = rig.next(|notice| (notice.operation(), notice.byte_len(), notice.immediate()));
@@ -78,11 +78,11 @@ fn a_datagram_names_its_sender<R: Reader>() {
     let mut completions = domain.device().completion_queue_with::<R>(256).unwrap();
     let [mut from, mut to] =
         [(); 2].map(|()| domain.queue_pair(&mut completions).datagram(QueueKey(7)).unwrap());
-    to.receive(domain.buffer(8).unwrap(), Token(0)).unwrap();
+    to.post_recv(domain.buffer(8).unwrap(), Token(0)).unwrap();
     let path = from.address_handle(&to.address()).unwrap();
     from.post(Request::send_to(b"hello", &path).unsignaled()).unwrap();
     rig::next(&mut completions, |received| {
-        assert_eq!(received.sender().unwrap().number, from.number());
+        assert_eq!(received.source().unwrap().number, from.number());
         assert_eq!(&*received.into_buffer().unwrap(), b"hello");
     });
 }
@@ -99,7 +99,7 @@ fn a_shared_receive_names_its_queue_pair<R: Reader>() {
         queue_pair.connect(&address).unwrap()
     });
     for mut queue_pair in queue_pairs {
-        shared.receive_immediate(Token(0)).unwrap();
+        shared.post_recv_immediate(Token(0)).unwrap();
         queue_pair.post(Request::send(b"").unsignaled()).unwrap();
         let seen = rig::next(&mut completions, |done| (done.status(), done.queue_pair()));
         assert_eq!(seen, (Ok(()), queue_pair.number()));
@@ -113,7 +113,7 @@ fn a_send_that_invalidates_a_key_names_it<R: Reader>() {
     rig.queue_pair.post(Request::bind(window, &region, 0..8, RemoteAccess::WRITE)).unwrap();
     let window = rig.next(|bound| bound.into_window()).unwrap();
     let key = window.remote().unwrap().key();
-    rig.queue_pair.receive(rig.domain.buffer(8).unwrap(), Token(0)).unwrap();
+    rig.queue_pair.post_recv(rig.domain.buffer(8).unwrap(), Token(0)).unwrap();
     rig.queue_pair.post(Request::send_with_invalidate(b"done", key).unsignaled()).unwrap();
     let seen = rig.next(|done| (done.status(), done.invalidated_key(), done.immediate()));
     assert_eq!(seen, (Ok(()), Some(key), None));
@@ -144,7 +144,7 @@ fn a_queue_can_fill_up_behind_a_completion_that_is_still_lent<R: Reader>() {
     let mut queue_pair = queue_pair.connect(&address).unwrap();
     // A send is acknowledged after its receive has completed.
     let mut deliver = |immediate| {
-        queue_pair.receive_immediate(Token(0)).unwrap();
+        queue_pair.post_recv_immediate(Token(0)).unwrap();
         queue_pair.post(Request::send_with_immediate(b"", immediate)).unwrap();
         sends.wait(rig::deadline()).unwrap().status().unwrap();
     };
@@ -156,7 +156,7 @@ fn a_queue_can_fill_up_behind_a_completion_that_is_still_lent<R: Reader>() {
         assert_eq!(lent.immediate(), Some(expected));
         expected += 1;
         // Enough for the ring to wrap, and for its slots to go back in several lots.
-        if expected < 140 { Ok(()) } else { Err(Error::TimedOut) }
+        if expected < 140 { Ok(()) } else { Err(Error::NoDevice) }
     };
     (0..7).for_each(|_| rig::next(&mut receives, &mut refill).unwrap());
     let deadline = rig::deadline();
@@ -181,7 +181,7 @@ fn unsignaled_requests_give_their_buffers_back<R: Reader>() {
 
 fn a_failure_is_reported_and_the_rest_are_flushed<R: Reader>() {
     let mut rig = Rig::<R>::new(8, 8);
-    rig.queue_pair.receive(rig.domain.buffer(8).unwrap(), Token(2)).unwrap();
+    rig.queue_pair.post_recv(rig.domain.buffer(8).unwrap(), Token(2)).unwrap();
     let nowhere = RemoteRegion::new(rig.region.remote().address(), 8, RemoteKey(0x7fff_ff00));
     rig.queue_pair.post(Request::write(b"x", nowhere).token(Token(1))).unwrap();
     let mut seen = [(); 2].map(|()| {
@@ -201,7 +201,7 @@ fn a_lent_or_forgotten_completion_blocks_nothing<R: Reader>() {
     rig.write(2);
     let Rig { domain, mut completions, mut queue_pair, region: _region } = rig;
     rig::next(&mut completions, |lent| {
-        queue_pair.receive(domain.buffer(8).unwrap(), Token(3)).unwrap();
+        queue_pair.post_recv(domain.buffer(8).unwrap(), Token(3)).unwrap();
         drop(queue_pair);
         assert_eq!((lent.status(), lent.token()), (Ok(()), Token(2)));
     });
@@ -259,7 +259,7 @@ fn draining_gives_every_completion_once_even_when_it_is_cut_short<R: Reader>() {
     let Rig { domain, mut completions, mut queue_pair, region } = Rig::<R>::new(32, 32);
     for token in 0..24 {
         let buffer = domain.buffer(8).unwrap();
-        queue_pair.receive(buffer, Token(100 + token)).unwrap();
+        queue_pair.post_recv(buffer, Token(100 + token)).unwrap();
         match token % 3 {
             _ if token >= 18 => Ok(()),
             0 => queue_pair.post(Request::send(&[token as u8]).unsignaled()),
@@ -283,7 +283,7 @@ fn draining_gives_every_completion_once_even_when_it_is_cut_short<R: Reader>() {
                     Some(buffer) => receives.push((token, status, buffer.first().copied())),
                 }
                 match token % 7 {
-                    2 => Err(Error::TimedOut),
+                    2 => Err(Error::NoDevice),
                     5 => resume_unwind(Box::new(())),
                     _ => Ok(()),
                 }
@@ -305,7 +305,7 @@ fn draining_tells_apart_the_kinds_of_request_in_one_queue<R: Reader>() {
     let (there, word) = (region.remote(), || Request::write(b"farside!", region.remote()));
     let mut buffer = domain.buffer(8).unwrap();
     buffer.extend_from_slice(b"mine");
-    queue_pair.receive_immediate(Token(9)).unwrap();
+    queue_pair.post_recv_immediate(Token(9)).unwrap();
     let nowhere = RemoteRegion::new(there.address(), 8, RemoteKey(0x7fff_ff00));
     let requests = [word(), Request::send(b""), word(), word(), Request::write(buffer, there)];
     let rest = [word(), Request::write(b"x", nowhere)];

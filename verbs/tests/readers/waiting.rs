@@ -16,7 +16,7 @@ crate::on_readers!(
 fn a_wait_ends_with_a_completion_or_its_deadline<R: Waitable>() {
     let mut rig = Rig::<R>::new(1, 1);
     let soon = Instant::now() + Duration::from_millis(5);
-    assert!(matches!(rig.completions.wait(soon), Err(Error::TimedOut)));
+    assert!(matches!(rig.completions.wait(soon), Err(Error::TimedOut { .. })));
     rig.write(1);
     assert_eq!(rig.completions.wait(rig::deadline()).unwrap().token(), Token(1));
 }

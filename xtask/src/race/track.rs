@@ -22,7 +22,7 @@ use super::{perftest, process};
 const GROWTH: [(Case, &str); 5] = [
     (Case::StartUp, "/start_ns"),
     (Case::Memory, "/memory_bytes"),
-    (Case::MemoryAfterAllToAll, "/memory_after_all_to_all_bytes"),
+    (Case::MemoryAfterAllToAll, "/memory_after_alltoall_bytes"),
     (Case::EmptyPoll, "/empty_poll_ns"),
     (Case::IdleShare, "/idle_share"),
 ];

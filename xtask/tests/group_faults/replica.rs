@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use farside_sst::group::{Delivery, Group, Result};
+use farside_sst::Result;
+use farside_sst::group::{Delivery, Group};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 /// The number of a sender's last message.
@@ -46,7 +47,7 @@ fn replicate(
                 assert!(words.chunks(2).all(|pair| *pair == words[..2]));
                 digest = digest.wrapping_mul(31).wrapping_add(u64::from(from ^ number));
                 delivered += u32::from(from == name);
-                done.extend((number == LAST).then_some(message.sender()));
+                done.extend((number == LAST).then_some(message.source()));
                 let (view, sequence) = (message.view(), message.sequence());
                 println!("> {name} message {view} {sequence} {from} {number} {digest}");
             }

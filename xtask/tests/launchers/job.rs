@@ -5,8 +5,7 @@ use std::process::{self, Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use farside_fabric::{Node, Result};
-use farside_sst::{Schema, Table};
+use farside_sst::{Node, Result, Schema, Table};
 
 pub(crate) const SIZE: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -33,7 +33,8 @@ use crate::{Context, Error, Result, Settings, Stream};
 #[derive(Clone, Debug)]
 pub struct Simulator(Arc<Device>);
 
-/// What a [`Simulator`] has been asked for, and what it holds.
+/// What a [`Simulator`] has been asked for, and what it holds. Like the hidden methods, it is for
+/// our own tests and replays, and outside the compatibility promise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SimulatorCounts {
@@ -60,6 +61,7 @@ impl Simulator {
 
     /// A new device of this capacity that cannot map memory, so that pools grow by segments.
     #[must_use]
+    #[doc(hidden)]
     pub fn without_mapping(self) -> Self {
         Self(Arc::new(Device::new(self.0.capacity, None)))
     }
@@ -70,6 +72,7 @@ impl Simulator {
     ///
     /// Unless that is a power of two, and at least 256.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_granularity(self, bytes: usize) -> Self {
         assert!(bytes.is_power_of_two() && bytes >= ALIGNMENT, "{bytes} is no granularity");
         Self(Arc::new(Device::new(self.0.capacity, Some(bytes))))
@@ -94,6 +97,7 @@ impl Simulator {
 
     /// Gives a stream a kernel that counts as writing `len` elements through a bare pointer, of
     /// which no buffer is told. It changes no byte.
+    #[doc(hidden)]
     pub fn launch<T>(&self, stream: &Stream, pointer: *mut T, len: usize) -> Result<()> {
         let end = pointer.addr().saturating_add(len.saturating_mul(size_of::<T>()));
         self.0.enqueue(self.handle_of(stream)?, Work::Kernel, &[Touch::write(pointer.addr()..end)])
@@ -105,6 +109,7 @@ impl Simulator {
     }
 
     /// The figures now.
+    #[doc(hidden)]
     pub fn counts(&self) -> SimulatorCounts {
         let state = self.0.state();
         let objects = state.space.objects() + state.schedule.objects();

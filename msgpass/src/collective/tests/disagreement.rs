@@ -62,7 +62,7 @@ fn wrong_counts_fail_all_ranks_even_if_their_sum_is_right() {
         let outcomes = mock::run(5, |mock| {
             let received = Blocks::of_lengths(counts(mock.rank()));
             let sent = Blocks::Even(2);
-            all_to_all::all_to_all_varying(mock, &[0; 10], &sent, &mut [0; 10], &received)
+            alltoall::alltoall_varying(mock, &[0; 10], &sent, &mut [0; 10], &received)
         });
         assert_eq!(complaints(outcomes, "all-to-all"), 1);
     }

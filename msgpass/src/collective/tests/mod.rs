@@ -7,7 +7,7 @@ mod reductions;
 
 use super::blocks::Blocks;
 use super::tree::Tree;
-use super::{Exchange, Sum, all_to_all, gather, reduce, ring};
+use super::{Exchange, Sum, alltoall, gather, reduce, ring};
 use crate::{Rank, Result};
 use mock::Mock;
 
@@ -28,8 +28,8 @@ const CALLS: [(&str, usize, Call); 10] = [
         gather::scatter(mock, &a.tree, &a.all, &mut a.ours)
     }),
     ("allgather", 3000, |mock, mut a| ring::allgather(mock, &a.ours, &mut a.all)),
-    ("all_to_all", all_to_all::RELAYED + 1, |mock, mut a| {
-        all_to_all::all_to_all(mock, &a.all.clone(), &mut a.all)
+    ("alltoall", alltoall::RELAYED + 1, |mock, mut a| {
+        alltoall::alltoall(mock, &a.all.clone(), &mut a.all)
     }),
     ("gather_varying", gather::RELAYED + 1, |mock, mut a| {
         let counted = a.tree.is_root().then_some(&a.blocks);
@@ -78,7 +78,7 @@ fn short_and_empty_data_take_logarithmically_many_steps() {
         assert_eq!(steps(size, |mock| ring::barrier(mock)), depth);
         for (name, _, call) in CALLS {
             let most = match name {
-                "allgather" | "all_to_all" => depth,
+                "allgather" | "alltoall" => depth,
                 "allreduce" => depth + usize::from(!size.is_power_of_two()),
                 "gather_varying" => 3 * depth,
                 _ => 2 * depth,

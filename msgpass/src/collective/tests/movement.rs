@@ -72,20 +72,16 @@ fn varying_blocks_are_gathered_and_scattered_from_every_root() {
 }
 
 #[test]
-fn allgather_and_all_to_all_work_for_any_number_of_ranks() {
+fn allgather_and_alltoall_work_for_any_number_of_ranks() {
     for size in SIZES.chain([33]) {
         succeed(size, |mock| {
             let rank = mock.rank();
-            for length in [0, 3, all_to_all::RELAYED, all_to_all::RELAYED + 1] {
+            for length in [0, 3, alltoall::RELAYED, alltoall::RELAYED + 1] {
                 let mut all = for_all(mock, length);
                 ring::allgather(mock, &block(rank, 0, length), &mut all)?;
                 assert_eq!(all, joined(size, |from| block(from, 0, length)));
 
-                all_to_all::all_to_all(
-                    mock,
-                    &joined(size, |to| block(rank, to, length)),
-                    &mut all,
-                )?;
+                alltoall::alltoall(mock, &joined(size, |to| block(rank, to, length)), &mut all)?;
                 assert_eq!(all, joined(size, |from| block(from, rank, length)));
             }
 
@@ -94,7 +90,7 @@ fn allgather_and_all_to_all_work_for_any_number_of_ranks() {
             let sent = Blocks::of_lengths((0..size).map(|to| varying(rank, to)));
             let received = Blocks::of_lengths((0..size).map(|from| varying(from, rank)));
             let mut incoming = vec![0; expected.len()];
-            all_to_all::all_to_all_varying(mock, &outgoing, &sent, &mut incoming, &received)?;
+            alltoall::alltoall_varying(mock, &outgoing, &sent, &mut incoming, &received)?;
             assert_eq!(incoming, expected);
             Ok(())
         });

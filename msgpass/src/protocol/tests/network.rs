@@ -140,7 +140,7 @@ impl Port {
 }
 
 impl Transport for Port {
-    fn max_frame(&self) -> usize {
+    fn frame_limit(&self) -> usize {
         FRAME
     }
 

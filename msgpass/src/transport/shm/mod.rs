@@ -12,6 +12,7 @@ pub(crate) type Shm = Channels<ShmChannel>;
 
 // SAFETY: a transfer is over when its call returns. The peer writes only with a key that was made
 // for writing, only as many bytes as it names, and not once the channel has been dropped.
+#[doc(hidden)]
 unsafe impl Bulk for Shm {
     fn plan(&self, peer: Peer, memory: Memory<'_>) -> Plan {
         match self.get(peer) {

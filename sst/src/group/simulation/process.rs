@@ -100,7 +100,7 @@ impl Process {
             Pulled::Message(message) => {
                 let name = name(message.payload());
                 assert!(message.payload() == payload(name), "a message is damaged");
-                assert_eq!(message.sender().id().0, u32::from(name.0), "a sender is wrong");
+                assert_eq!(message.source().id().0, u32::from(name.0), "a sender is wrong");
                 assert_eq!(message.sequence(), self.state.len() as u64, "the sequence has a gap");
                 self.log.push(Entry::Message(message.position, name));
                 self.state.push(name);

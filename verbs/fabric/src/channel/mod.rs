@@ -171,7 +171,7 @@ impl<C: Channel> Channels<C> {
     #[cold]
     fn cannot_send(&self, peer: Peer, length: usize) -> Result<Attempt> {
         if length > C::MAX_FRAME {
-            Err(Error::Invalid(format!("a frame has at most {} bytes, not {length}", C::MAX_FRAME)))
+            Err(Error::Misuse(format!("a frame has at most {} bytes, not {length}", C::MAX_FRAME)))
         } else if self.connecting.iter().any(|(connecting, _)| *connecting == peer) {
             Ok(Attempt::Busy)
         } else {

@@ -105,7 +105,7 @@ impl NodeBuilder {
         let mut map = BTreeMap::new();
         for (node, address) in addresses {
             if map.insert(node, address).is_some() {
-                return Err(Error::Invalid(format!("node {node} has two addresses")));
+                return Err(Error::Misuse(format!("node {node} has two addresses")));
             }
         }
         join::mapped(self, id, &map)
@@ -178,7 +178,7 @@ impl NodeBuilder {
         let timeout = |set, name, usual| {
             let timeout = or_variable(set, name, settings::seconds)?;
             match timeout.unwrap_or(Duration::from_secs(usual)) {
-                Duration::ZERO => Err(Error::Invalid(format!("{name} cannot be zero"))),
+                Duration::ZERO => Err(Error::Misuse(format!("{name} cannot be zero"))),
                 timeout => Ok(timeout),
             }
         };

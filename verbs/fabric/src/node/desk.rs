@@ -25,7 +25,7 @@ impl Desk {
         let listener = (address(job).and_then(|name| UnixListener::bind_addr(&name)))
             .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
         if listener.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse) {
-            return Err(Error::Invalid(
+            return Err(Error::Misuse(
                 "the job already has a node 0; if these are two jobs, give each its own FARSIDE_JOB"
                     .to_owned(),
             ));

@@ -29,7 +29,7 @@ pub(super) fn mapped(
     check_size(addresses.len())?;
     let Some(&own) = addresses.get(&id) else {
         let listed = name_nodes(addresses.keys().copied());
-        return Err(Error::Invalid(format!("node {id} has no address; the job has {listed}")));
+        return Err(Error::Misuse(format!("node {id} has no address; the job has {listed}")));
     };
     check_distinct(addresses)?;
     check_descriptors(addresses.len())?;
@@ -58,7 +58,7 @@ pub(super) fn spawned(builder: NodeBuilder, size: u32) -> Result<Node> {
     lead(&node, size, deadline, || {
         let running = copies.running()?;
         match (1..size).map(NodeId).find(|id| !running.contains(id)) {
-            Some(id) => Err(Error::Invalid(format!("node {id} exited before it joined the job"))),
+            Some(id) => Err(Error::Misuse(format!("node {id} exited before it joined the job"))),
             None => Ok(()),
         }
     })?;
@@ -207,7 +207,7 @@ pub(super) fn check_size(size: usize) -> Result<()> {
     if (1..=Node::MAX_NODES as usize).contains(&size) {
         return Ok(());
     }
-    Err(Error::Invalid(format!("a job has 1 to {} nodes, not {size}", Node::MAX_NODES)))
+    Err(Error::Misuse(format!("a job has 1 to {} nodes, not {size}", Node::MAX_NODES)))
 }
 
 fn check_distinct(addresses: &BTreeMap<NodeId, SocketAddr>) -> Result<()> {
@@ -215,7 +215,7 @@ fn check_distinct(addresses: &BTreeMap<NodeId, SocketAddr>) -> Result<()> {
     for (id, address) in addresses {
         if let Some(first) = holders.insert(address, id) {
             let message = format!("nodes {first} and {id} are both at {address}; change one port");
-            return Err(Error::Invalid(message));
+            return Err(Error::Misuse(message));
         }
     }
     Ok(())
@@ -232,7 +232,7 @@ fn check_descriptors(size: usize) -> Result<()> {
         return Ok(());
     }
     let ample = (4 * needed).next_power_of_two();
-    Err(Error::Invalid(format!(
+    Err(Error::Misuse(format!(
         "a job of {size} nodes takes {needed} open files in each, and more for every window, table \
          or endpoint, but RLIMIT_NOFILE is {limit}; raise it with `ulimit -n {ample}`"
     )))

@@ -66,7 +66,7 @@ impl Launch {
     pub(super) fn from_env() -> Result<Option<Self>> {
         settings::check_names()?;
         if value(settings::RANK).is_some() != value(settings::SIZE).is_some() {
-            return Err(Error::Invalid("set both FARSIDE_RANK and FARSIDE_SIZE".to_owned()));
+            return Err(Error::Misuse("set both FARSIDE_RANK and FARSIDE_SIZE".to_owned()));
         }
         for launcher in LAUNCHERS.iter().filter(|launcher| launcher.started_us()) {
             let Some(size) = variable(launcher.size, job_size)? else { continue };
@@ -92,7 +92,7 @@ impl Launch {
             Some(job) if value(settings::JOB).is_some() => Ok(job),
             Some(job) => Ok(JobId::of(&(job, self.launcher.within_host.and_then(value)))),
             None => self.launcher.process().map(|process| JobId::of(&process)).ok_or_else(|| {
-                Error::Invalid(
+                Error::Misuse(
                     "the process that launched this one is out of sight, as from another PID \
                      namespace; set FARSIDE_JOB to a name that only this job's ranks have"
                         .to_owned(),

@@ -164,7 +164,7 @@ impl Node {
     ) -> Result<Peer> {
         const REDIAL: Duration = Duration::from_millis(20);
         if id == self.id() {
-            return Err(Error::Invalid(format!("node {id} cannot add itself")));
+            return Err(Error::Misuse(format!("node {id} cannot add itself")));
         }
         builder::check_key(self.0.has_key, address)?;
         let mesh = self.mesh();

@@ -14,7 +14,7 @@ impl Adapter {
     /// A device that the user has `chosen` is opened now, so that TCP never stands in for it.
     pub(crate) fn new(chosen: Option<&DeviceOptions>) -> Result<Self> {
         let domain = chosen.map(open).transpose().map_err(|error| {
-            Error::Invalid(format!("the FARSIDE_RDMA_* settings cannot be met: {error}"))
+            Error::Misuse(format!("the FARSIDE_RDMA_* settings cannot be met: {error}"))
         })?;
         Ok(Self(Mutex::new(domain)))
     }

@@ -94,7 +94,7 @@ impl Link {
     }
 
     pub(super) fn expect_notice(&mut self) -> Result<()> {
-        self.queue_pair.receive_immediate(Token::default()).map_err(broken)
+        self.queue_pair.post_recv_immediate(Token::default()).map_err(broken)
     }
 
     /// Breaks the link, unless it is broken already.

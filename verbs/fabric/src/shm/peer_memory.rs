@@ -113,7 +113,7 @@ impl PeerMemory {
         let key = self.open(key, Permit::Write)?;
         if key.length != from.len() {
             let (room, length) = (key.length, from.len());
-            return Err(Error::Invalid(format!("the key is for {room} bytes, not {length}")));
+            return Err(Error::Misuse(format!("the key is for {room} bytes, not {length}")));
         }
         if let Some(to) = self.mapped(key)? {
             // SAFETY: as in `read`.

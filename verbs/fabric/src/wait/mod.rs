@@ -3,7 +3,6 @@
 
 mod attendant;
 mod crowd;
-mod deadline;
 mod poller;
 mod served;
 mod tenure;
@@ -14,7 +13,7 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 pub use attendant::Attendant;
-pub use deadline::Deadline;
+pub use farside_verbs::Deadline;
 pub use poller::{Interest, Poller, Signal};
 pub use served::{Borrowed, BorrowedMut, Serve, Served};
 

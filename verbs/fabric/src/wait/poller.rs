@@ -121,7 +121,7 @@ impl Signal {
     }
 
     /// Makes the descriptor unreadable, for a sleeper that does not go through a [`Poller`].
-    pub(crate) fn quiet(&self) {
+    pub fn quiet(&self) {
         // Fails only when it is quiet already.
         let _ = self.event.read();
     }

@@ -54,7 +54,7 @@ impl WindowBuilder {
                 if words > Window::MAX_WORDS {
                     let limit = Window::MAX_WORDS;
                     let message = format!("a {kind} holds at most {limit} words, not {words}");
-                    return Err(Error::Invalid(message));
+                    return Err(Error::Misuse(message));
                 }
                 agree(meeting)?;
                 connect(meeting, words)

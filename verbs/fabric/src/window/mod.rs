@@ -4,7 +4,7 @@ mod builder;
 mod pane;
 
 use std::fmt;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -73,7 +73,7 @@ impl Window {
     }
 
     /// How writes reach a peer.
-    pub fn driver(&self, peer: NodeId) -> Result<Driver> {
+    pub fn transport(&self, peer: NodeId) -> Result<Driver> {
         Ok(self.seats[self.seats.require(peer)?].driver)
     }
 
@@ -309,6 +309,7 @@ impl Window {
     }
 }
 
+#[doc(hidden)]
 impl Sleeper for Window {
     fn arm(&mut self) -> Sleep {
         self.arm_panes()
@@ -329,6 +330,12 @@ impl Sleeper for Window {
 impl AsFd for Window {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.presence.poller().as_fd()
+    }
+}
+
+impl AsRawFd for Window {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
     }
 }
 

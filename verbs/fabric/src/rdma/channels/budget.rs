@@ -59,7 +59,7 @@ impl Budget {
         let add = |locked: usize| locked.checked_add(len).filter(|&sum| sum <= self.limit / 4);
         match account.locked().fetch_update(Relaxed, Relaxed, add) {
             Ok(_) => Ok(Charge { account, len }),
-            Err(locked) => Err(Error::Invalid(format!(
+            Err(locked) => Err(Error::Misuse(format!(
                 "cannot lock {len} bytes on top of {locked}: long messages get a quarter of \
                  RLIMIT_MEMLOCK, which is {} bytes; raise it with `ulimit -l`",
                 self.limit

@@ -122,9 +122,9 @@ impl Destination {
 }
 
 fn outside(what: &str) -> Error {
-    Error::Invalid(format!("a transfer is empty, or reaches outside {what}"))
+    Error::Misuse(format!("a transfer is empty, or reaches outside {what}"))
 }
 
 fn no_peer_yet() -> Error {
-    Error::Invalid("memory is registered only once a peer has been given an address".into())
+    Error::Misuse("memory is registered only once a peer has been given an address".into())
 }

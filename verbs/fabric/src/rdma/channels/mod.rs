@@ -115,7 +115,7 @@ impl RdmaChannels {
     pub fn try_send(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<Attempt> {
         let (len, most) = (parts.iter().map(|part| part.len()).sum(), Self::MAX_FRAME);
         if len > most {
-            return Err(Error::Invalid(format!("a frame has at most {most} bytes, not {len}")));
+            return Err(Error::Misuse(format!("a frame has at most {most} bytes, not {len}")));
         }
         self.hub_of(peer)?.try_send(peer, parts, len)
     }

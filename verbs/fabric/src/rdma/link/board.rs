@@ -120,9 +120,7 @@ impl Board {
             return Some(Err(error));
         }
         let Some(slot) = state.requests.get_mut(&token) else {
-            return Some(Err(Error::Invalid(
-                "this request's outcome was already taken".to_owned(),
-            )));
+            return Some(Err(Error::Misuse("this request's outcome was already taken".to_owned())));
         };
         let outcome = slot.outcome.take()?;
         state.requests.remove(&token);

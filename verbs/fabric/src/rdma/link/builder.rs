@@ -41,7 +41,7 @@ impl RdmaLinkBuilder {
         let Self { name, peer, len, depth, deadline } = self;
         let (us, them) = (node.id(), peer.id());
         if us == them {
-            return Err(Error::Invalid(format!("node {us} cannot link to itself")));
+            return Err(Error::Misuse(format!("node {us} cannot link to itself")));
         }
         // One name may serve for a link to each peer.
         let kind = format!("nodes {} and {}'s RDMA link", us.min(them), us.max(them));

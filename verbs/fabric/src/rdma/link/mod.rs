@@ -112,8 +112,8 @@ impl RdmaLink {
     }
 
     /// Posts `buffer` for one of the peer's sends. Receives are filled in the order posted.
-    pub fn receive(&self, buffer: Buffer) -> Result<Pending> {
-        let token = self.board.post(|queue_pair, token| queue_pair.receive(buffer, token))?;
+    pub fn recv(&self, buffer: Buffer) -> Result<Pending> {
+        let token = self.board.post(|queue_pair, token| queue_pair.post_recv(buffer, token))?;
         Ok(Pending::new(self.board.clone(), token))
     }
 
@@ -125,7 +125,7 @@ impl RdmaLink {
     fn part(&self, offset: usize, len: usize) -> Result<RemoteRegion> {
         (offset.checked_add(len).and_then(|end| self.remote.get(offset..end))).ok_or_else(|| {
             let (peer, exposed) = (self.peer, self.remote.len());
-            Error::Invalid(format!("{peer} exposes {exposed} bytes, not {len} at offset {offset}"))
+            Error::Misuse(format!("{peer} exposes {exposed} bytes, not {len} at offset {offset}"))
         })
     }
 }

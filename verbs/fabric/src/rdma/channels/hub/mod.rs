@@ -234,7 +234,7 @@ impl Hub {
 
     #[inline]
     fn recycle(&mut self, buffer: Buffer) {
-        if let Err(refused) = self.receives.receive(buffer, Token::default()) {
+        if let Err(refused) = self.receives.post_recv(buffer, Token::default()) {
             self.fail_all(refused);
         }
     }

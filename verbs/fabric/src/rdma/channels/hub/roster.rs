@@ -83,7 +83,7 @@ impl Hub {
         let domain = &self.pinner.domain;
         if links > self.provided {
             let buffers = domain.buffers(self.shape.receives_per_link(), MAX_FRAME)?;
-            self.receives.receive_batch(buffers.into_iter().map(|b| (b, Token::default())))?;
+            self.receives.post_recv_batch(buffers.into_iter().map(|b| (b, Token::default())))?;
             self.provided += 1;
         }
         let frames = (domain.queue_pair(&mut self.completions).shared_receives(&self.receives))

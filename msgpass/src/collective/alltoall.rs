@@ -10,7 +10,7 @@ use crate::{Error, Result};
 /// The longest block that is relayed.
 pub(super) const RELAYED: usize = 256;
 
-pub(super) fn all_to_all(
+pub(super) fn alltoall(
     exchange: &mut dyn Exchange,
     outgoing: &[u8],
     incoming: &mut [u8],
@@ -27,7 +27,7 @@ pub(super) fn all_to_all(
     if each == 0 { Ok(()) } else { pairwise(exchange, outgoing, &blocks, incoming, &blocks) }
 }
 
-/// Checks that the buffers of an [`all_to_all`] are alike, and divide evenly.
+/// Checks that the buffers of an [`alltoall`] are alike, and divide evenly.
 pub(super) fn check_lengths(size: u32, outgoing: usize, incoming: usize) -> Result<()> {
     if outgoing == incoming && outgoing.is_multiple_of(size as usize) {
         return Ok(());
@@ -38,7 +38,7 @@ pub(super) fn check_lengths(size: u32, outgoing: usize, incoming: usize) -> Resu
     )))
 }
 
-pub(super) fn all_to_all_varying(
+pub(super) fn alltoall_varying(
     exchange: &mut dyn Exchange,
     outgoing: &[u8],
     sent: &Blocks,

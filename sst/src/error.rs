@@ -1,19 +1,29 @@
-//! What can go wrong in a group.
+//! What can go wrong.
 
-use crate::{NodeId, PeerLost};
+use crate::group::Group;
+use crate::{FabricError, NodeId, PeerLost};
 
-/// The result of a call on a group.
+/// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call on a group failed.
+/// Why a call failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields are")]
 pub enum Error {
-    /// The deadline passed. The group stays usable.
+    /// A peer that the call needs is gone.
+    #[error(transparent)]
+    PeerLost(#[from] PeerLost),
+
+    /// The deadline passed. The table or group stays usable.
     #[error("timed out waiting for {waiting_for}")]
     #[non_exhaustive]
     TimedOut { waiting_for: String },
+
+    /// A table's predicate, trigger or failure callback panicked, and has been removed.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Trigger { problem: String },
 
     /// This member has stopped for good. It may join again, if the others have gone on.
     #[error(
@@ -30,7 +40,7 @@ pub enum Error {
     #[non_exhaustive]
     Excluded { group: String, view: u64, cause: Option<PeerLost> },
 
-    /// The [`Group`](super::Group) has been left or dropped.
+    /// The [`Group`] has been left or dropped.
     #[error("this member has left group `{group}`")]
     #[non_exhaustive]
     Left { group: String },
@@ -40,43 +50,37 @@ pub enum Error {
     #[non_exhaustive]
     NoState { group: String, donor: NodeId },
 
-    /// A message or chunk is over [`Group::MAX_MESSAGE`](super::Group::MAX_MESSAGE).
-    #[error("a group carries at most {} bytes at once, not {bytes}", super::Group::MAX_MESSAGE)]
+    /// A message or chunk is over [`Group::MAX_MESSAGE`].
+    #[error("a group carries at most {} bytes at once, not {bytes}", Group::MAX_MESSAGE)]
     #[non_exhaustive]
     TooLong { bytes: usize },
 
-    /// Founding the group or connecting to a member failed.
+    /// The call can never work as it was made.
+    #[error("{0}")]
+    Misuse(String),
+
+    /// Joining the job, connecting to a peer or finding one failed.
     #[error(transparent)]
-    Fabric(crate::Error),
+    Fabric(FabricError),
+}
+
+impl Error {
+    pub(crate) fn timed_out(waiting_for: String) -> Self {
+        Self::TimedOut { waiting_for }
+    }
 }
 
 fn after(cause: Option<&PeerLost>) -> String {
     cause.map(|cause| format!(", after {cause}")).unwrap_or_default()
 }
 
-impl From<crate::Error> for Error {
-    fn from(error: crate::Error) -> Self {
+impl From<FabricError> for Error {
+    fn from(error: FabricError) -> Self {
         match error {
-            crate::Error::TimedOut { waiting_for, .. } => Self::TimedOut { waiting_for },
+            FabricError::PeerLost(lost) => Self::PeerLost(lost),
+            FabricError::Misuse(problem) => Self::Misuse(problem),
+            FabricError::TimedOut { waiting_for, .. } => Self::TimedOut { waiting_for },
             other => Self::Fabric(other),
         }
-    }
-}
-
-/// Why a send failed, and what has become of its message.
-#[derive(Debug, thiserror::Error)]
-pub enum SendError {
-    /// Nobody will deliver the message, so it can be sent again.
-    #[error("the message was not accepted: {0}")]
-    NotAccepted(Error),
-    /// The message was accepted. It is delivered once if this member goes on, and otherwise once or
-    /// not at all.
-    #[error("the message may or may not be delivered: {0}")]
-    Unknown(Error),
-}
-
-impl From<SendError> for Error {
-    fn from((SendError::NotAccepted(cause) | SendError::Unknown(cause)): SendError) -> Self {
-        cause
     }
 }
