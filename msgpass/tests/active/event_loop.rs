@@ -45,7 +45,9 @@ fn a_blocking_call_on_its_thread_leaves_an_event_loop_armed() {
             thread::sleep(Duration::from_millis(100));
             endpoint.send(other(&node), ANSWER, b"wake up").unwrap();
         } else {
-            assert_eq!(endpoint.arm().unwrap(), Sleep::UntilWoken);
+            while let Sleep::AtMost(nap) = endpoint.arm().unwrap() {
+                thread::sleep(nap);
+            }
             node.barrier(PATIENCE).unwrap();
             let mut descriptor = [PollFd::new(endpoint.as_fd(), PollFlags::POLLIN)];
             assert_eq!(ppoll(&mut descriptor, Some(PATIENCE.into()), None), Ok(1));

@@ -50,7 +50,8 @@ pub trait Channel: Send + Sized + 'static {
     /// Spares the peer the cost of waking us.
     fn disarm(&mut self) {}
 
-    /// From now on a frame rings the bell, so that `advance` need not be called. False if it cannot.
+    /// From now on a frame rings the bell, so that `advance` need not be called. False if it
+    /// cannot, or not yet.
     fn mute(&mut self, bell: &mut Self::Bell) -> bool;
 
     /// Whether a muted channel needs to be polled again. It is then no longer muted.

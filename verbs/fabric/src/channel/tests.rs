@@ -1,6 +1,7 @@
 //! Muted channels, on each driver that has them.
 
 use std::os::fd::AsFd;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -67,7 +68,9 @@ fn muted_peers_are_heard<C: Channel>() {
     assert_eq!(star.hub.polled, 0);
 
     // By a sleeper.
-    assert_eq!(star.hub.arm(), Sleep::UntilWoken);
+    while let Sleep::AtMost(nap) = star.hub.arm() {
+        thread::sleep(nap);
+    }
     star.send(3);
     let mut woken = [PollFd::new(star.hub.poller().as_fd(), PollFlags::POLLIN)];
     assert_eq!(poll(&mut woken, PollTimeout::try_from(PATIENCE).unwrap()), Ok(1));
@@ -106,6 +109,29 @@ fn a_frame_that_came_just_before_its_channel_was_muted_is_found() {
     let mut star = Star::<ShmChannel>::new();
     star.hub.mute_the_silent();
     star.send(2);
-    star.hub.mute_the_silent();
+    (0..2).for_each(|_| star.hub.mute_the_silent());
     assert_eq!((star.hub.polled, star.receive()), (1, 2));
+}
+
+#[test]
+fn a_channel_is_polled_for_one_more_review_after_its_peer_is_asked_to_ring() {
+    let mut star = Star::<ShmChannel>::new();
+    let polled = [(); 3].map(|()| {
+        star.hub.mute_the_silent();
+        star.hub.polled
+    });
+    assert_eq!(polled, [PEERS, PEERS, 0]);
+}
+
+#[test]
+fn a_sleeper_looks_again_once_after_each_arming() {
+    let mut star = Star::<ShmChannel>::new();
+    // With one peer, so that no other's flag has been up for longer.
+    let spoke = &mut star.spokes[0];
+    for _ in 0..2 {
+        let Sleep::AtMost(nap) = spoke.arm() else { panic!("the barrier alone is trusted") };
+        thread::sleep(nap);
+        assert_eq!(spoke.arm(), Sleep::UntilWoken);
+        spoke.disarm();
+    }
 }

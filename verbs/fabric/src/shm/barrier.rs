@@ -3,6 +3,10 @@
 //! A sender stores a frame and then loads the sleeper's flag; the sleeper stores its flag and then
 //! looks for frames. One of them must see the other's store, which takes a full fence on both
 //! sides. `membarrier` lets the sleeper run the sender's fence for it.
+//!
+//! Since Linux 5.4 the global command can pass a core over, after a thread has ended there or while
+//! the process registers. So it is trusted to be prompt, but not to be sure: each caller also looks
+//! again once a store would have left any processor by itself.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering, compiler_fence};
@@ -14,7 +18,7 @@ use super::word::Word;
 static REGISTERED: LazyLock<bool> =
     LazyLock::new(|| membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED));
 
-fn membarrier(command: libc::c_int) -> bool {
+pub(crate) fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: the call takes no pointers.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
@@ -50,7 +54,7 @@ pub(crate) fn heavy_barrier() {
 pub(super) fn heavy_barrier_of<W: Word>(registered: bool) {
     W::fence(Ordering::SeqCst);
     if registered {
-        // The kernel promises the same answer to a command every time.
+        // The caller's second look also covers a failure.
         membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED);
     }
 }

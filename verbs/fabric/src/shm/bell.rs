@@ -85,9 +85,12 @@ impl Cord {
         self.theirs[0].swap(1, Ordering::Release);
     }
 
+    /// Asks the peer to ring. True if that was asked at an earlier review already, so that even a
+    /// frame which the heavy barrier would miss has come by now.
+    ///
     /// Only for a link on which both processes can use `membarrier`.
-    pub(super) fn mute(&self) {
-        self.we_listen_for_it.store(1, Ordering::Relaxed);
+    pub(super) fn mute(&self) -> bool {
+        self.we_listen_for_it.swap(1, Ordering::Relaxed) != 0
     }
 
     /// Whether the peer has rung since `mute`. It will not ring again.

@@ -122,8 +122,7 @@ impl crate::channel::Channel for Channel {
 
     fn arm(&mut self) -> Sleep {
         self.memory.tidy();
-        self.sender.doorbell.arm();
-        Sleep::UntilWoken
+        self.sender.doorbell.arm()
     }
 
     fn disarm(&mut self) {
@@ -131,7 +130,7 @@ impl crate::channel::Channel for Channel {
     }
 
     fn mute(&mut self, _: &mut Bell) -> bool {
-        self.sender.doorbell.has_heavy_barrier().then(|| self.sender.cord.mute()).is_some()
+        self.sender.doorbell.has_heavy_barrier() && self.sender.cord.mute()
     }
 
     fn answer(&mut self, _: &mut Bell) -> bool {

@@ -2,20 +2,24 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use super::barrier::LightBarrier;
 use super::span::{Flag, Span};
 use super::word::Word;
-use crate::Result;
 use crate::control::{receive_some, send_some};
 use crate::wait::{Interest, Poller};
+use crate::{Result, Sleep};
+
+/// How long after arming to look again, in case the heavy barrier missed the peer.
+const SECOND_LOOK: Duration = Duration::from_millis(10);
 
 /// One side's doorbell. Its flags change rarely, so reading the peer's hits our own cache.
 #[derive(Debug)]
 pub(super) struct Doorbell<W = Socket> {
     wiring: W,
     barrier: LightBarrier,
-    armed: bool,
+    armed_at: Option<Instant>,
 }
 
 /// What a [`Doorbell`] is made of.
@@ -33,7 +37,7 @@ pub(super) trait Wiring {
 // The flags carry no data, and the barriers order them, so every access is relaxed.
 impl<W: Wiring> Doorbell<W> {
     pub(super) fn new(wiring: W, barrier: LightBarrier) -> Self {
-        Self { wiring, barrier, armed: false }
+        Self { wiring, barrier, armed_at: None }
     }
 
     /// Wakes the peer if it sleeps. To be called after storing what it may be waiting for.
@@ -53,14 +57,20 @@ impl<W: Wiring> Doorbell<W> {
     }
 
     /// Asks to be woken. A `heavy_barrier` must come between this and the last look for work.
-    pub(super) fn arm(&mut self) {
-        self.disarm();
-        self.wiring.we_sleep().store(1, Ordering::Relaxed);
-        self.armed = true;
+    pub(super) fn arm(&mut self) -> Sleep {
+        let now = Instant::now();
+        if self.armed_at.is_none() || self.wiring.we_sleep().load(Ordering::Relaxed) == 0 {
+            self.disarm();
+            self.wiring.we_sleep().store(1, Ordering::Relaxed);
+            self.armed_at = Some(now);
+        }
+        let is_sure = !self.barrier.both_registered
+            || self.armed_at.is_some_and(|since| now - since >= SECOND_LOOK);
+        if is_sure { Sleep::UntilWoken } else { Sleep::AtMost(SECOND_LOOK) }
     }
 
     pub(super) fn disarm(&mut self) {
-        if std::mem::take(&mut self.armed) && self.wiring.we_sleep().swap(0, Ordering::Relaxed) == 0
+        if self.armed_at.take().is_some() && self.wiring.we_sleep().swap(0, Ordering::Relaxed) == 0
         {
             // Keeps the socket from filling. A byte that is still on its way goes next time.
             self.wiring.drain();

@@ -25,7 +25,7 @@ mod sender;
 mod span;
 mod word;
 
-pub(crate) use barrier::{heavy_barrier, prepare_process};
+pub(crate) use barrier::{heavy_barrier, membarrier, prepare_process};
 pub use cache::copy_short;
 pub use channel::Channel as ShmChannel;
 pub use key::Permit;

@@ -123,7 +123,7 @@ impl Sleeper {
         let mut finished = done(&self.doorbell);
         while !finished {
             *self.side.signalled.lock().unwrap() = false;
-            self.doorbell.arm();
+            assert_eq!(self.doorbell.arm(), crate::Sleep::UntilWoken);
             heavy_barrier_of::<AtomicU64>(false);
             finished = done(&self.doorbell);
             if !finished {

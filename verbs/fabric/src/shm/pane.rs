@@ -1,6 +1,8 @@
 //! Window writes as plain stores.
 
 use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::thread;
+use std::time::Duration;
 
 use super::barrier::heavy_barrier;
 use super::cache::claim;
@@ -9,6 +11,9 @@ use crate::link::{Opening, then};
 use crate::wait::Poller;
 use crate::window::{AnyPane, Pane};
 use crate::{Attempt, Error, Node, Peer, Result, Sleep};
+
+/// Ample for stores to leave a processor that the heavy barrier missed.
+const DRAIN: Duration = Duration::from_micros(100);
 
 pub(crate) fn open_pane(
     node: &Node,
@@ -74,6 +79,7 @@ impl Pane for ShmPane {
     fn fence(&mut self) {
         self.link.doorbell.fence();
         heavy_barrier();
+        thread::sleep(DRAIN);
         let copy = |word: &AtomicU64| AtomicU64::new(word.load(Ordering::Acquire));
         self.frozen = Some(self.inbox().iter().map(copy).collect());
     }
@@ -83,8 +89,7 @@ impl Pane for ShmPane {
     }
 
     fn arm(&mut self) -> Result<Sleep> {
-        self.link.doorbell.arm();
-        Ok(Sleep::UntilWoken)
+        Ok(self.link.doorbell.arm())
     }
 
     fn disarm(&mut self) {

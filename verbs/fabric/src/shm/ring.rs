@@ -169,7 +169,8 @@ impl<C: Cells> Producer<C> {
     /// Pushes `parts`, which are `length <= MAX_FRAME` bytes in all.
     #[inline(always)]
     pub(super) fn try_push(&mut self, parts: &[&[u8]], length: usize) -> Attempt {
-        assert!(length <= C::MAX_FRAME);
+        // Before the first write, since a frame that is left half made could pass for a header.
+        assert!(length <= C::MAX_FRAME && length == parts.iter().map(|part| part.len()).sum());
         let (position, next) = (self.position, self.position + cells_for(length) as u64);
         // The cell at `next` must be ours too, in case it needs clearing.
         if next >= self.limit {

@@ -2,6 +2,7 @@
 //! endpoints all the while.
 
 mod attendant;
+mod barrier;
 mod crowd;
 mod poller;
 mod served;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 pub use attendant::Attendant;
+pub(crate) use barrier::prepare_threads;
 pub use farside_verbs::Deadline;
 pub use poller::{Interest, Poller, Signal};
 pub use served::{Borrowed, BorrowedMut, Serve, Served};
@@ -162,10 +164,10 @@ impl Pace {
         let idle = now - *self.idle_since.get_or_insert(now);
 
         self.phase = match self.phase {
-            Phase::Armed(allowed) => {
-                if idle >= YIELD && sleep(own, allowed, remaining) {
-                    self.idle_since = None;
-                }
+            // Staying armed through a nap is what lets the next sleep be longer.
+            Phase::Armed(allowed) if idle >= YIELD && !sleep(own, allowed, remaining) => arm(own),
+            Phase::Armed(_) => {
+                self.idle_since = None;
                 disarm(own);
                 Phase::Yielding
             }
@@ -179,11 +181,7 @@ impl Pace {
                 crowd::take_turns(now);
                 Phase::Yielding
             }
-            _ => {
-                let mut allowed = own.arm();
-                served::for_each_other(|other| allowed = allowed.min(other.arm()));
-                Phase::Armed(allowed)
-            }
+            _ => arm(own),
         };
         true
     }
@@ -202,6 +200,12 @@ fn sleep(own: &dyn Sleeper, allowed: Sleep, remaining: Duration) -> bool {
         .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
         .collect();
     ppoll(&mut descriptors, Some(timeout.into()), None).is_ok_and(|ready| ready > 0)
+}
+
+fn arm(own: &mut dyn Sleeper) -> Phase {
+    let mut allowed = own.arm();
+    served::for_each_other(|other| allowed = allowed.min(other.arm()));
+    Phase::Armed(allowed)
 }
 
 #[cold]

@@ -7,13 +7,13 @@
 use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, compiler_fence, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use super::Signal;
+use super::barrier::Fences;
 use crate::lock;
-use crate::shm::{heavy_barrier, prepare_process};
 
 /// A value, and who may touch it.
 pub(super) struct Tenure<T> {
@@ -42,8 +42,7 @@ struct Seat {
     /// Only `thread` stores here: a count of readers, or `WRITER`.
     occupants: AtomicIsize,
     revoked: AtomicBool,
-    /// Whether `heavy_barrier` runs our fence for us.
-    fence_is_free: bool,
+    fences: Fences,
 }
 
 const WRITER: isize = -1;
@@ -70,7 +69,7 @@ impl Thread {
 impl Seat {
     fn new(thread: Thread) -> Arc<Self> {
         let (occupants, revoked) = Default::default();
-        Arc::new(Self { thread, occupants, revoked, fence_is_free: prepare_process() })
+        Arc::new(Self { thread, occupants, revoked, fences: Fences::of_this_process() })
     }
 
     /// For its own thread. Adds a reader or the writer, unless that would break Rust's rules.
@@ -91,14 +90,12 @@ impl Seat {
         if self.occupants.load(Relaxed) != 0 {
             return false;
         }
-        self.revoked.store(true, Relaxed);
-        if !alone {
-            heavy_barrier();
-        }
+        // It may be revoked already, for a guest that sleeps.
+        let was_revoked = self.revoked.swap(true, Relaxed);
         // Acquire pairs with the release in `Occupant::drop`.
-        let free = self.occupants.load(Acquire) == 0;
+        let free = (alone || self.fences.heavy()) && self.occupants.load(Acquire) == 0;
         if !free {
-            self.revoked.store(false, Release);
+            self.revoked.store(was_revoked, Release);
         }
         free
     }
@@ -146,12 +143,8 @@ impl<T> Key<T> {
         let seat = self.seat();
         if seat.thread == THREAD.get() {
             let occupant = seat.occupy(exclusive)?;
-            // Pairs with the heavy barrier in `revoke`: one side sees the other's store.
-            if seat.fence_is_free {
-                compiler_fence(SeqCst);
-            } else {
-                fence(SeqCst);
-            }
+            // Pairs with the heavy fence in `revoke`: one side sees the other's store.
+            seat.fences.light();
             // Acquire pairs with the release that ends a visit.
             if !seat.revoked.load(Acquire) {
                 return Some(Entry { value: &self.tenure.value, occupant });
