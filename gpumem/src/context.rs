@@ -17,6 +17,15 @@ use crate::{Attachment, Buffer, Error, Kind, Ledger, PoolBuilder, Result, Settin
 /// One device, or the host alone. Clones are the same context, and any thread may use it.
 ///
 /// Buffers, pools and streams keep it alive, so they may be dropped in any order.
+///
+/// ```
+/// use farside_gpumem::{Context, Kind, Location};
+///
+/// let context = if Context::cuda_devices() > 0 { Context::cuda(0)? } else { Context::host()? };
+/// let staging = context.alloc::<u8>(Kind::Pinned, 4096)?;
+/// assert_eq!(context.locate(staging.as_ptr())?, Location::PageLocked);
+/// # Ok::<(), farside_gpumem::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Context(pub(crate) Arc<Shared>);
 

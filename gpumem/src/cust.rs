@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use cust::memory::{DeviceCopy, DeviceMemory};
 
-use crate::{DevicePointer, Lent, Result, Stream};
+use crate::{DevicePointer, Lent, LentMut, Result, Stream};
 
 impl Stream {
     /// This stream, for `cust::launch!` and whatever else takes one of `cust`'s.
@@ -54,5 +54,15 @@ impl<T> DeviceMemory for Lent<'_, T> {
 
     fn size_in_bytes(&self) -> usize {
         self.len() * size_of::<T>()
+    }
+}
+
+impl<T> DeviceMemory for LentMut<'_, T> {
+    fn as_raw_ptr(&self) -> cust::sys::CUdeviceptr {
+        self.0.as_raw_ptr()
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        self.0.size_in_bytes()
     }
 }

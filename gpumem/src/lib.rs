@@ -28,6 +28,9 @@
 //! | [`Ledger`] | bytes now and at peak, and where each live buffer was allocated |
 //! | [`Worker`] | a thread that is bound to one device |
 
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("Farside needs 64-bit Linux");
+
 mod buffer;
 mod context;
 #[cfg(feature = "cust")]
@@ -42,7 +45,7 @@ mod stream;
 mod timeline;
 mod worker;
 
-pub use buffer::{Buffer, Cursor, DevicePointer, IpcHandle, Lent, Slice, SliceMut};
+pub use buffer::{Buffer, Cursor, DevicePointer, IpcHandle, Lent, LentMut, Slice, SliceMut};
 pub use bytemuck::Pod;
 pub use context::{Context, Location};
 #[doc(hidden)]
@@ -55,3 +58,7 @@ pub use pool::{Pool, PoolBuilder, PoolUsage};
 pub use settings::Settings;
 pub use stream::{Stream, Toward};
 pub use worker::Worker;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

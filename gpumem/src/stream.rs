@@ -7,12 +7,26 @@ use bytemuck::Pod;
 use crate::buffer::{Access, Region};
 use crate::context::Shared;
 use crate::timeline::Timeline;
-use crate::{Error, Kind, Lent, Result, Slice, SliceMut};
+use crate::{Error, Kind, Lent, LentMut, Result, Slice, SliceMut};
 
 /// A queue of work for a device. Clones are the same stream.
 ///
 /// A buffer remembers the streams that have used it. Work on another stream waits for those, and so
 /// does the host before it reads, writes or frees the buffer. So no call here can race.
+///
+/// ```
+/// use farside_gpumem::{Kind, Simulator};
+///
+/// let context = Simulator::new(1 << 30).context()?; // On a GPU, `Context::cuda(0)?`.
+/// let (compute, copies) = (context.stream()?, context.stream()?);
+/// let mut field = context.alloc::<f32>(Kind::Device, 1024)?;
+/// let mut result = context.alloc::<f32>(Kind::Pinned, 1024)?;
+///
+/// compute.fill(&mut field, 2.5)?;
+/// copies.copy(&mut result, &field)?; // Ordered behind the fill, with no event of yours.
+/// assert_eq!(result.host()?[1023], 2.5); // Waits for the copy.
+/// # Ok::<(), farside_gpumem::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "CUstream")]
 pub struct Stream {
@@ -73,9 +87,12 @@ impl Stream {
     }
 
     /// As [`lend`](Self::lend), for kernels that write.
-    pub fn lend_mut<'a, T: Pod>(&'a self, what: impl Into<SliceMut<'a, T>>) -> Result<Lent<'a, T>> {
+    pub fn lend_mut<'a, T: Pod>(
+        &'a self,
+        what: impl Into<SliceMut<'a, T>>,
+    ) -> Result<LentMut<'a, T>> {
         let slice = what.into();
-        self.lend_region(slice.region(), slice.len(), Access::Write)
+        self.lend_region(slice.region(), slice.len(), Access::Write).map(LentMut)
     }
 
     /// Makes our later work wait for all that `other` has been given so far.

@@ -14,6 +14,15 @@ type Job = Box<dyn FnOnce(&Context) + Send>;
 ///
 /// This crate's own calls work on any thread. A worker is for libraries that use the calling
 /// thread's device. Dropping it waits for its closures.
+///
+/// ```
+/// use farside_gpumem::{Context, Kind, Worker};
+///
+/// let worker = Worker::new(&Context::host()?)?;
+/// let buffer = worker.run(|context| context.alloc::<u8>(Kind::Host, 64))??;
+/// assert_eq!(buffer.len(), 64);
+/// # Ok::<(), farside_gpumem::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Worker {
     jobs: Option<mpsc::Sender<Job>>,

@@ -12,6 +12,16 @@ use crate::{
 /// A set of memory and queue pairs that may be used together.
 ///
 /// Clones share the domain. It lives until they, and everything made from them, are dropped.
+///
+/// ```no_run
+/// # use farside_verbs::*;
+/// let domain = Device::open()?.protection_domain()?;
+/// let for_receives = domain.buffers(16, 1024)?;
+/// let for_peers = domain.expose(4096, RemoteAccess::READ | RemoteAccess::WRITE)?;
+/// drop(domain); // Both stay usable.
+/// assert_eq!((for_receives.len(), for_peers.words().len()), (16, 512));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "ibv_pd")]
 pub struct ProtectionDomain(Arc<Allocated>);

@@ -79,3 +79,7 @@ pub use queue_pair::{
     Refusal, Reliable, Request, SharedReceiveQueue, SharedReceiveQueueBuilder, Unconnected,
     Unreliable,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use farside_fabric::internal::run_job;
 use farside_fabric::verbs::HostSlice;
 use farside_fabric::{Driver, Node};
-use farside_gpumem::{Buffer, Context, Kind, Pool};
+use farside_gpumem::{Buffer, Context, Kind, Pool, Settings, Simulator};
 use farside_msgpass::{Comm, Tag};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -19,7 +19,8 @@ fn registered_pool(node: &Node) -> (Context, Pool) {
 }
 
 fn registration(buffer: &Buffer<u32>) -> (usize, usize) {
-    let (segment, offset) = buffer.segment().unwrap();
+    // SAFETY: no request is posted on the segment.
+    let (segment, offset) = unsafe { buffer.segment() }.unwrap();
     assert!(offset + buffer.byte_len() <= segment.remote().len(), "it spans segments");
     (segment.as_raw().addr(), offset)
 }
@@ -68,7 +69,7 @@ fn buffers_go_straight_from_one_pool_to_another_while_both_grow_and_are_trimmed(
 fn a_segment_is_freed_only_once_it_is_deregistered() {
     run_job(1, Driver::Rdma, |node| {
         let (context, pool) = registered_pool(&node);
-        let (segment, _) = pool.alloc::<u8>(1).unwrap().segment().unwrap();
+        let segment = pool.alloc::<u8>(1).unwrap().message().unwrap().segment().unwrap().clone();
         drop(pool);
         let reserved = || context.ledger().report().of(Kind::Pinned).reserved.now;
         assert_eq!(reserved(), segment.remote().len());
@@ -89,12 +90,23 @@ fn a_slice_keeps_a_segment_only_if_it_lies_there() {
 }
 
 #[test]
+#[ignore = "needs an RDMA device"]
+fn registered_device_memory_is_fit_for_a_nic_and_never_managed() {
+    run_job(1, Driver::Rdma, |node| {
+        let context = Simulator::new(1 << 30).context_with(Settings::new().managed(true)).unwrap();
+        let pool = context.pool(Kind::Device).register(&node.protection_domain().unwrap());
+        let buffer = pool.create().unwrap().alloc::<u8>(1).unwrap();
+        assert_eq!((buffer.kind(), buffer.is_registered()), (Kind::Communication, true));
+    });
+}
+
+#[test]
 fn the_same_calls_send_the_buffers_of_a_pool_that_is_not_registered() {
     run_job(2, Driver::Shm, |node| {
         let (world, context) = (Comm::world(&node).unwrap(), Context::host().unwrap());
         world.set_deadline(PATIENCE).unwrap();
         let mut buffer = context.pool(Kind::Pinned).create().unwrap().alloc::<u32>(WORDS).unwrap();
-        assert!(buffer.segment().is_none() && buffer.message().unwrap().segment().is_none());
+        assert!(!buffer.is_registered() && buffer.message().unwrap().segment().is_none());
         if world.rank() == 0 {
             context.stream().unwrap().fill(&mut buffer, 7).unwrap();
             world.send(1, Tag(0), &buffer.message().unwrap()).unwrap();

@@ -85,7 +85,7 @@ impl<'a> Halo<'a> {
                 rank: self.world.rank().0,
                 neighbour: neighbour.0,
                 transport: self.world.transport(neighbour)?.to_owned(),
-                registered: ours.segment().is_some(),
+                registered: ours.is_registered(),
                 bulk_bytes: self.world.traffic(neighbour)?.bulk_bytes,
             })
         };

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use super::memory::Access;
 use super::region::Region;
 use crate::timeline::Timeline;
-use crate::{Error, Kind, Result};
+use crate::{Error, Kind, Result, Stream};
 
 /// An address that kernels can use. It can be passed to one as it is.
 #[repr(transparent)]
@@ -78,6 +79,11 @@ impl<'a, T> Lent<'a, T> {
         self.pointer
     }
 
+    /// Whether it is lent to that stream, which is where its kernels must be launched.
+    pub fn is_lent_to(&self, stream: &Stream) -> bool {
+        Arc::ptr_eq(self.timeline, &stream.timeline)
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.len
@@ -94,5 +100,19 @@ impl<T> Drop for Lent<'_, T> {
         let Timeline { driver, handle, .. } = &**self.timeline;
         driver.after_foreign_work(*handle, self.region.addresses(), self.access == Access::Write);
         self.region.memory.note(self.timeline, self.access, -1);
+    }
+}
+
+/// Memory that is [lent](crate::Stream::lend_mut) to kernels that write it.
+///
+/// A safe wrapper of such a kernel takes this, so that it cannot be given a loan for reading.
+#[derive(Debug)]
+pub struct LentMut<'a, T>(pub(crate) Lent<'a, T>);
+
+impl<'a, T> Deref for LentMut<'a, T> {
+    type Target = Lent<'a, T>;
+
+    fn deref(&self) -> &Lent<'a, T> {
+        &self.0
     }
 }

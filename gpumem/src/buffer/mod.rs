@@ -14,7 +14,7 @@ use std::ops::RangeBounds;
 use bytemuck::Pod;
 pub use cursor::Cursor;
 pub use export::IpcHandle;
-pub use lent::{DevicePointer, Lent};
+pub use lent::{DevicePointer, Lent, LentMut};
 pub(crate) use memory::{Access, Memory, Origin};
 pub(crate) use region::Region;
 pub use slice::{Slice, SliceMut};
@@ -25,6 +25,16 @@ use crate::{Error, Kind, Result};
 ///
 /// Its own methods block; a [`Stream`](crate::Stream) has those that do not. Dropping it frees it
 /// once no stream uses it. Only a buffer from a pool does not wait for that.
+///
+/// ```
+/// use farside_gpumem::{Context, Kind};
+///
+/// let mut buffer = Context::host()?.alloc::<u32>(Kind::Pinned, 4)?;
+/// buffer.copy_from_slice(&[1, 2, 3, 4])?;
+/// buffer.slice_mut(2..)?.fill(0)?;
+/// assert_eq!(buffer.to_vec()?, [1, 2, 0, 0]);
+/// # Ok::<(), farside_gpumem::Error>(())
+/// ```
 pub struct Buffer<T> {
     pub(crate) memory: Memory,
     len: usize,

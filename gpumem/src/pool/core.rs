@@ -188,6 +188,8 @@ fn block_size(bytes: usize) -> usize {
 impl Drop for Core {
     fn drop(&mut self) {
         if let Err(error) = self.flush() {
+            #[cfg(feature = "verbs")]
+            self.books().supply.leak_segments();
             tracing::warn!("a pool's memory is leaked: {error}");
         }
         self.books().supply.unreserve(&self.context);

@@ -139,6 +139,11 @@ impl PoolBuilder {
         } else if kind == Kind::Device && !context.driver.has_device() {
             return Err(context.driver.lacks("device memory, which needs a GPU"));
         }
+        #[cfg(feature = "verbs")]
+        let kind = match kind {
+            Kind::Device if self.domain.is_some() => Kind::Communication,
+            kind => kind,
+        };
         let kind = context.actual(kind);
         let growth = match context.driver.mapping() {
             _ if !context.settings.pools => Growth::Exact,

@@ -17,8 +17,9 @@ impl PoolBuilder {
     /// Registers each of the pool's segments with a NIC, once, when the pool grows by it. No buffer
     /// then spans two, and a segment is deregistered before it is freed.
     ///
-    /// A peer that has been given a segment's key can read all of it. Device memory needs a NIC
-    /// that can register it by its address, which on Linux takes `nvidia-peermem`.
+    /// A peer that has been given a segment's key can read all of it. Device memory is of
+    /// [`Kind::Communication`] then, and needs a NIC that can register it by its address, which on
+    /// Linux takes `nvidia-peermem`.
     pub fn register(mut self, domain: &ProtectionDomain) -> Self {
         self.domain = Some(domain.clone());
         self
@@ -51,8 +52,8 @@ pub(super) fn register(
     let bytes = NonNull::slice_from_raw_parts(start, memory.len());
     let seen = if kind.is_host_visible() { MemoryKind::Host } else { MemoryKind::Opaque };
     let owner = Owner { context: context.clone(), kind, memory };
-    // SAFETY: `owner` keeps the memory. Peers cannot write it, and what one reads of a buffer that
-    // it was not sent means nothing.
+    // SAFETY: `owner` keeps the memory. Peers cannot write it, and an opaque segment is given only
+    // to callers of the unsafe `Buffer::segment`.
     let segment = unsafe { domain.register_raw(bytes, seen, RemoteAccess::READ, owner) };
     segment.map_err(|error| match error {
         farside_verbs::Error::MemoryLock { .. } => Refusal::Exhausted(error.to_string()),
@@ -61,9 +62,19 @@ pub(super) fn register(
 }
 
 impl<T: Pod> Buffer<T> {
+    /// Whether it is from a [registered](PoolBuilder::register) pool.
+    pub fn is_registered(&self) -> bool {
+        segment_of(Slice::from(self).region()).is_some()
+    }
+
     /// The segment of a [registered](PoolBuilder::register) pool that holds it, and its offset
-    /// there in bytes.
-    pub fn segment(&self) -> Option<(Segment, usize)> {
+    /// there in bytes, for requests of your own.
+    ///
+    /// # Safety
+    ///
+    /// Requests on the segment stay within this buffer, and end before it is dropped. One that
+    /// writes overlaps no other use of those bytes, by the host or by a stream.
+    pub unsafe fn segment(&self) -> Option<(Segment, usize)> {
         segment_of(Slice::from(self).region())
     }
 

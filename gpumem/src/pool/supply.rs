@@ -283,6 +283,11 @@ impl Supply {
         Self { domain, ..self }
     }
 
+    /// Dropping a registration frees its memory, which a stream may still be using.
+    pub(super) fn leak_segments(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.registrations));
+    }
+
     /// The one that holds `address`, and its start.
     pub(super) fn segment_at(&self, address: Address) -> Option<(Address, Segment)> {
         let (&start, segment) = self.registrations.range(..=address).next_back()?;

@@ -129,7 +129,10 @@ fn a_forgotten_loan_still_holds_back_the_host_and_the_free(rig: &Rig) -> Result<
         let mut buffer = rig.context.alloc::<u8>(kind, 10)?;
         let mut witness = rig.context.alloc::<u8>(Kind::Pinned, 10)?;
         match stream.lend_mut(&mut buffer) {
-            Ok(loan) => mem::forget(loan),
+            Ok(loan) => {
+                assert!(loan.is_lent_to(&stream) && !loan.is_lent_to(&rig.context.stream()?));
+                mem::forget(loan);
+            }
             refused => {
                 assert_misuse(refused, "kernels cannot reach");
                 continue;

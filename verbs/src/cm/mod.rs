@@ -5,20 +5,31 @@
 //! librdmacm is loaded when this module is first used.
 //!
 //! ```no_run
-//! use std::time::{Duration, Instant};
-//! use farside_verbs::{Request, cm};
+//! use std::{thread, time::Duration};
+//! use farside_verbs::{Device, cm};
 //!
-//! let deadline = Instant::now() + Duration::from_secs(10);
-//! let route = cm::Route::resolve("192.0.2.1:7471".parse()?, deadline)?;
+//! let patience = Duration::from_secs(10);
+//! // On RoCE, a GID holds an IP address of the device.
+//! let mut listener = cm::Listener::bind((Device::open()?.gid().gid.to_ip(), 0).into())?;
+//! let address = listener.local_address();
+//!
+//! let server = thread::spawn(move || {
+//!     let incoming = listener.wait(patience)?;
+//!     let device = incoming.open_device()?;
+//!     let mut completions = device.completion_queue(128)?;
+//!     let queue_pair = device.protection_domain()?.queue_pair(&mut completions).reliable()?;
+//!     incoming.accept(queue_pair, b"welcome")?.finish(patience)?.wait_for_disconnect(patience)
+//! });
+//!
+//! let route = cm::Route::resolve(address, patience)?;
 //! let device = route.open_device()?;
 //! let mut completions = device.completion_queue(128)?;
 //! let queue_pair = device.protection_domain()?.queue_pair(&mut completions).reliable()?;
-//!
-//! let mut connection = route.connect(queue_pair, b"version 1")?.finish(deadline)?;
-//! connection.queue_pair().post(Request::send(b"hello"))?;
-//! completions.wait(deadline)?.status()?;
+//! let mut connection = route.connect(queue_pair, b"version 1")?.finish(patience)?;
+//! assert!(connection.private_data().starts_with(b"welcome"));
 //! connection.disconnect()?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! server.join().unwrap()?;
+//! # Ok::<(), cm::Error>(())
 //! ```
 //!
 //! | Client | Server |

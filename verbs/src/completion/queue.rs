@@ -26,6 +26,24 @@ const YIELD_UNTIL: Duration = Duration::from_micros(200);
 /// `R` is its [`Reader`]. With a [`Waitable`] one, such as the default, it has a completion channel
 /// of its own. To sleep in an event loop, call [`arm`](Self::arm), [`poll`](Self::poll) until it
 /// is empty, then wait for the descriptor.
+///
+/// ```no_run
+/// # use farside_verbs::*;
+/// # let (device, patience) = (Device::open()?, std::time::Duration::from_secs(10));
+/// # let (domain, mut completions) = (device.protection_domain()?, device.completion_queue(512)?);
+/// # let queue_pair = domain.queue_pair(&mut completions).remote_access(RemoteAccess::all()).reliable()?;
+/// # let itself = queue_pair.address();
+/// # let mut queue_pair = queue_pair.connect(&itself)?;
+/// queue_pair.post_recv(domain.buffer(64)?, Token(7))?;
+/// queue_pair.post(Request::send_with_immediate(b"hello", 99).unsignaled())?;
+///
+/// let completion = completions.wait(patience)?;
+/// completion.status()?;
+/// assert_eq!((completion.token(), completion.immediate()), (Token(7), Some(99)));
+/// assert_eq!(*completion.into_buffer().unwrap(), *b"hello");
+/// assert!(completions.poll()?.is_none());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 #[doc(alias = "ibv_cq", alias = "ibv_comp_channel", alias = "CompletionChannel")]
 pub struct CompletionQueue<R = Classic> {
@@ -41,8 +59,11 @@ impl Device {
     /// ```no_run
     /// # use farside_verbs::*;
     /// # let device = Device::open()?;
-    /// let timed = device.completion_queue_with::<Extended<Timestamp>>(256)?;
-    /// let direct = device.completion_queue_with::<Direct<Rxe>>(256)?;
+    /// match device.completion_queue_with::<Extended<Timestamp>>(256) {
+    ///     Ok(_timed) => println!("{device} stamps its completions"),
+    ///     Err(lack @ Error::Unsupported { .. }) => println!("{lack}"),
+    ///     Err(other) => return Err(other),
+    /// }
     /// # Ok::<(), Error>(())
     /// ```
     #[doc(alias = "ibv_create_cq_ex")]

@@ -160,9 +160,10 @@ impl<'a, R: Reader> Completion<'a, R> {
     pub fn into_window(self) -> Option<MemoryWindow> {
         let (operation, status) = (self.operation(), self.status());
         let mut window = self.finished.into_cargo().into_window()?;
-        // A flushed bind may have run, so the window must go on holding its region.
-        if status.is_ok() || (operation, status) == (Operation::Bind, Err(Failure::Flushed)) {
-            window.set_bound(operation == Operation::Bind);
+        match (operation, status) {
+            (_, Ok(())) => window.set_bound(operation == Operation::Bind),
+            (Operation::Bind, Err(Failure::Flushed)) => window.set_perhaps_bound(),
+            _ => {}
         }
         Some(window)
     }

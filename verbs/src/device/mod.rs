@@ -21,6 +21,12 @@ use crate::{CompletionQueue, Error, ProtectionDomain, Result, sys};
 /// An open RDMA device, with the port and GID that its queue pairs use.
 ///
 /// Clones share the device. It closes when they, and everything made from them, are dropped.
+///
+/// ```no_run
+/// let device = farside_verbs::Device::open()?;
+/// println!("{device} carries packets of {} bytes", device.port().mtu.bytes());
+/// # Ok::<(), farside_verbs::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ibv_context")]
 pub struct Device(Arc<Opened>);
@@ -108,7 +114,11 @@ impl fmt::Debug for Device {
 /// link-local one, and IPv4 before IPv6.
 ///
 /// ```no_run
-/// let device = farside_verbs::Device::options().name("mlx5_1").gid_index(3).open()?;
+/// use farside_verbs::Device;
+///
+/// let last = Device::list()?.pop().expect("there is a device");
+/// let device = Device::options().name(&last.name).port(1).open()?;
+/// assert_eq!(device.info().name, last.name);
 /// # Ok::<(), farside_verbs::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]

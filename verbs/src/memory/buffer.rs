@@ -18,6 +18,17 @@ const CACHE_LINE: usize = 64;
 /// Dereferencing panics if the memory is [opaque](MemoryKind::Opaque), which only that of a
 /// [`Segment`](crate::Segment) can be.
 ///
+/// ```no_run
+/// # let domain = farside_verbs::Device::open()?.protection_domain()?;
+/// let mut header = domain.buffer(4096)?;
+/// header.extend_from_slice(b"HEADbody");
+/// let body = header.split_off(4);
+/// assert_eq!((&*header, &*body), (&b"HEAD"[..], &b"body"[..]));
+/// # Ok::<(), farside_verbs::Error>(())
+/// ```
+///
+/// Once it is posted, it is out of reach:
+///
 /// ```compile_fail,E0382
 /// # use farside_verbs::*;
 /// # fn f(queue_pair: &mut QueuePair, mut buffer: Buffer) -> Result<()> {
@@ -126,7 +137,7 @@ impl Buffer {
     #[inline]
     #[track_caller]
     pub fn extend_from_slice(&mut self, bytes: &[u8]) {
-        let end = self.len;
+        let end = self[..].len();
         self.set_len(end + bytes.len());
         self[end..].copy_from_slice(bytes);
     }

@@ -37,6 +37,23 @@ impl RemoteAccess {
 ///
 /// Adapters are known to place each aligned word whole, though verbs do not promise it. Soft-RoCE
 /// does so only if the kernel's `memcpy` does, which it may not under emulation.
+///
+/// ```no_run
+/// # use farside_verbs::*;
+/// # let (device, patience) = (Device::open()?, std::time::Duration::from_secs(10));
+/// # let (domain, mut completions) = (device.protection_domain()?, device.completion_queue(512)?);
+/// # let queue_pair = domain.queue_pair(&mut completions).remote_access(RemoteAccess::all()).reliable()?;
+/// # let itself = queue_pair.address();
+/// # let mut queue_pair = queue_pair.connect(&itself)?;
+/// use std::sync::atomic::Ordering;
+///
+/// let region = domain.expose(4096, RemoteAccess::WRITE)?;
+/// let second_word = region.remote().get(8..16).unwrap(); // Give this to the peer, which writes:
+/// queue_pair.post(Request::write(&42_u64.to_ne_bytes(), second_word))?;
+/// completions.wait(patience)?.status()?;
+/// assert_eq!(region.words()[1].load(Ordering::Acquire), 42);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 #[doc(alias = "ibv_mr")]
 pub struct ExposedRegion {

@@ -3,14 +3,20 @@
 //! A fork shares pages until either side writes, and the writer gets the copy. If that is the
 //! parent, its device goes on using pages that only the child has. Since Linux 5.12 a fork copies
 //! pinned pages at once. Before that, they must be left out of the child, and only whole pages can
-//! be: a page of the heap also holds things that the child needs.
+//! be: a page of the heap also holds things that the child needs. libibverbs does the same on any
+//! kernel if a variable tells it to, and rounds out to pages, so there too we take only whole ones.
 
+use std::env;
 use std::ptr::NonNull;
+use std::sync::LazyLock;
 
 use nix::sys::mman::{MmapAdvise, madvise};
 use nix::unistd::{SysconfVar, sysconf};
 
 use crate::{Device, Error, Result, sys};
+
+/// What tells libibverbs to withhold pages itself.
+const VARIABLES: [&str; 2] = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"];
 
 /// Pages that children do not get, until this is dropped.
 #[derive(Debug)]
@@ -23,34 +29,46 @@ impl Withheld {
     ///
     /// `memory` stays allocated until the result is dropped.
     pub(super) unsafe fn if_needed(device: &Device, memory: NonNull<[u8]>) -> Result<Option<Self>> {
+        static IS_TOLD: LazyLock<bool> =
+            LazyLock::new(|| VARIABLES.iter().any(|name| env::var_os(name).is_some()));
         // SAFETY: the function has no preconditions.
-        if unsafe { (device.library().ibv_is_fork_initialized)() } != sys::IBV_FORK_DISABLED {
-            return Ok(None);
+        let status = unsafe { (device.library().ibv_is_fork_initialized)() };
+        let name = &device.info().name;
+        match status {
+            sys::IBV_FORK_UNNEEDED if !*IS_TOLD => {}
+            sys::IBV_FORK_UNNEEDED => {
+                check_whole(name, memory, "unset RDMAV_FORK_SAFE and IBV_FORK_SAFE")?
+            }
+            _ => check_whole(name, memory, "run Linux 5.12 or later")?,
         }
         // SAFETY: the caller keeps the memory.
-        unsafe { Self::new(&device.info().name, memory) }.map(Some)
+        (status == sys::IBV_FORK_DISABLED).then(|| unsafe { Self::new(memory) }).transpose()
     }
 
     /// # Safety
     ///
     /// As for [`if_needed`](Self::if_needed).
-    unsafe fn new(device: &str, memory: NonNull<[u8]>) -> Result<Self> {
-        let is_whole = |page| (memory.addr().get() | memory.len()).is_multiple_of(page as usize);
-        if !sysconf(SysconfVar::PAGE_SIZE).ok().flatten().is_some_and(is_whole) {
-            return Err(Error::Unsupported {
-                feature: "registering your own memory in parts of pages",
-                device: device.into(),
-                reason: "this kernel does not copy pinned pages at a fork, so starting a child \
-                         could lose transfers; register whole pages, use \
-                         `ProtectionDomain::buffer`, or set RDMAV_FORK_SAFE=1"
-                    .into(),
-            });
-        }
+    unsafe fn new(memory: NonNull<[u8]>) -> Result<Self> {
         // SAFETY: the advice changes nothing in this process.
         unsafe { madvise(memory.cast(), memory.len(), MmapAdvise::MADV_DONTFORK) }
             .map_err(|errno| Error::system("keep memory from children", errno))?;
         Ok(Self(memory))
     }
+}
+
+fn check_whole(device: &str, memory: NonNull<[u8]>, cure: &str) -> Result<()> {
+    let is_whole = |page| (memory.addr().get() | memory.len()).is_multiple_of(page as usize);
+    if sysconf(SysconfVar::PAGE_SIZE).ok().flatten().is_some_and(is_whole) {
+        return Ok(());
+    }
+    Err(Error::Unsupported {
+        feature: "registering your own memory in parts of pages",
+        device: device.into(),
+        reason: format!(
+            "its pages would be kept from child processes, with all else that they hold; \
+             register whole pages, use `ProtectionDomain::buffer`, or {cure}"
+        ),
+    })
 }
 
 impl Drop for Withheld {
@@ -94,7 +112,7 @@ mod tests {
         let mut mapping = MmapMut::map_anon(LEN).unwrap();
         let memory = NonNull::from(&mut mapping[..]);
         // SAFETY: the mapping outlives the guard.
-        let withheld = unsafe { Withheld::new("a", memory) }.unwrap();
+        let withheld = unsafe { Withheld::new(memory) }.unwrap();
         assert!(!a_child_has(memory));
         drop(withheld);
         assert!(a_child_has(memory));
@@ -105,9 +123,8 @@ mod tests {
         let mut mapping = MmapMut::map_anon(2 * LEN).unwrap();
         for range in [16..LEN + 16, 0..LEN - 1] {
             let memory = NonNull::from(&mut mapping[range]);
-            // SAFETY: the mapping outlives the result.
-            let error = unsafe { Withheld::new("a", memory) }.unwrap_err();
-            assert!(error.to_string().contains("RDMAV_FORK_SAFE=1"), "{error}");
+            let error = check_whole("a", memory, "do this").unwrap_err();
+            assert!(error.to_string().ends_with("or do this"), "{error}");
         }
     }
 

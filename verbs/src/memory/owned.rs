@@ -14,7 +14,7 @@ impl ProtectionDomain {
     ///
     /// The buffer starts full. It keeps `memory` until [`Buffer::into_inner`] gives it back.
     ///
-    /// Before Linux 5.12, the memory must be whole pages unless `RDMAV_FORK_SAFE` is set.
+    /// Before Linux 5.12, or if `RDMAV_FORK_SAFE` is set, the memory must be whole pages.
     ///
     /// ```no_run
     /// # let domain = farside_verbs::Device::open()?.protection_domain()?;

@@ -14,12 +14,12 @@ use crate::{Error, Result};
 ///
 /// The pages come from those that an administrator has reserved. Child processes do not get them.
 ///
-/// ```no_run
+/// ```
 /// # use farside_verbs::*;
-/// # let domain = Device::open()?.protection_domain()?;
+/// # fn f(domain: ProtectionDomain) -> Result<()> {
 /// let buffer = domain.register(HugePages::new(64 << 20)?)?;
 /// let region = domain.expose_owned(HugePages::new(64 << 20)?, RemoteAccess::READ)?;
-/// # Ok::<(), Error>(())
+/// # Ok(()) }
 /// ```
 #[derive(Debug)]
 #[doc(alias = "MAP_HUGETLB", alias = "hugetlbfs")]

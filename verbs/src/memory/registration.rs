@@ -1,7 +1,7 @@
 //! Memory that is pinned and known to the device, and whatever keeps it alive.
 
 use std::any::Any;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -198,8 +198,11 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        if !self.raw.is_null() && !self.deregister() {
-            mem::forget((self.withheld.take(), self.owner.take()));
+        let owner = ManuallyDrop::new(self.owner.take());
+        if self.raw.is_null() || self.deregister() {
+            drop(ManuallyDrop::into_inner(owner));
+        } else {
+            mem::forget(self.withheld.take());
         }
     }
 }

@@ -15,7 +15,8 @@ use crate::{Buffer, ProtectionDomain, RemoteAccess, RemoteRegion, Result, sys};
 pub enum MemoryKind {
     /// Ordinary memory, which buffers lend as slices.
     Host,
-    /// Memory that only devices touch, such as a GPU's. Its buffers can be posted, but not read.
+    /// Memory that only devices touch, such as a GPU's. Its buffers can be sent, written and
+    /// read into. They cannot be dereferenced, or posted as receives.
     Opaque,
 }
 
@@ -45,14 +46,16 @@ impl ProtectionDomain {
 
     /// Registers memory by its address. `keep_alive` is dropped once the device has let go of it.
     ///
-    /// For host memory, the limit of [`register`](Self::register) on old kernels applies.
+    /// For host memory, [`register`](Self::register)'s rule on whole pages applies.
     ///
     /// # Safety
     ///
     /// - `memory` stays allocated, at this address, until `keep_alive` is dropped. If a buffer is
     ///   forgotten, that is never.
-    /// - No Rust reference covers bytes that a peer may be writing, or mutably covers bytes that a
-    ///   peer may be reading. If `kind` is opaque, the same goes for requests on its buffers.
+    /// - No Rust reference covers bytes that a peer may be writing. A peer that reads bytes while
+    ///   they change gets any mix of old and new.
+    /// - If `kind` is opaque, whoever has the segment can [write all of it](Segment::opaque_buffer)
+    ///   at any time, so no other code relies on those bytes staying as they are.
     #[doc(alias = "ibv_reg_mr")]
     pub unsafe fn register_raw(
         &self,

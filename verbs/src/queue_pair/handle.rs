@@ -107,6 +107,8 @@ impl Handle {
                     max_recv_sge: if_own(list_limit + usize::from(has_headers)),
                     max_inline_data: inline_limit.min(i32::MAX as usize) as u32,
                 },
+                // With this set, mlx5 would have the processor copy short reads into opaque memory.
+                sq_sig_all: 0,
                 ..Default::default()
             };
             // SAFETY: the domain and all queues are live, and `Held` will keep them so.

@@ -49,6 +49,24 @@ pub enum Connected {}
 /// It can be dropped or forgotten with requests in flight. Dropped, it stops the device first, and
 /// its buffers come back through the completion queue. Forgotten, it keeps them for ever.
 ///
+/// ```no_run
+/// # use farside_verbs::*;
+/// # let (device, patience) = (Device::open()?, std::time::Duration::from_secs(10));
+/// # let (domain, mut completions) = (device.protection_domain()?, device.completion_queue(512)?);
+/// let ours = domain.queue_pair(&mut completions).send_depth(16).reliable()?;
+/// # let mut theirs = domain.queue_pair(&mut completions).reliable()?;
+/// # theirs.post_recv(domain.buffer(64)?, Token(0))?;
+/// # let from_the_peer = theirs.address().to_bytes();
+/// let for_the_peer = ours.address().to_bytes();
+/// let mut ours = ours.connect(&QueuePairAddress::from_bytes(&from_the_peer)?)?;
+/// # let _theirs = theirs.connect(&QueuePairAddress::from_bytes(&for_the_peer)?)?;
+/// ours.post(Request::send(b"hello"))?;
+/// completions.wait(patience)?.status()?;
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// It sends nothing before it is connected:
+///
 /// ```compile_fail,E0599
 /// # use farside_verbs::*;
 /// # fn f(domain: ProtectionDomain, mut completions: CompletionQueue) -> Result<()> {

@@ -104,6 +104,8 @@ impl ReceiveQueue {
         let len = match cargo.measure(Extent::Capacity, &self.domain, self.list_limit) {
             // Not every device flushes what is posted after a failure.
             _ if self.ledger.has_failed() => Err(Refusal::QueuePairFailed),
+            // mlx5 puts a short message in its completion, and has the processor copy it from there.
+            _ if !cargo.is_on_host() => Err(Refusal::OpaqueReceive),
             measured => measured,
         };
         let len = match len {

@@ -90,6 +90,11 @@ pub enum Refusal {
         room: usize,
     },
 
+    /// A receive has [opaque](crate::MemoryKind::Opaque) memory, into which some drivers would
+    /// have the processor copy a short message.
+    #[error("a receive needs host memory; fill opaque memory by a read, or by the peer's write")]
+    OpaqueReceive,
+
     /// The buffer, or the region for a window, belongs to another protection domain.
     #[error("the memory and the queue must come from the same protection domain")]
     ForeignBuffer,

@@ -12,12 +12,21 @@ use crate::{
 
 /// Work for the send queue of a queue pair with transport `T`.
 ///
-/// ```
+/// ```no_run
 /// # use farside_verbs::*;
-/// # fn f(queue_pair: &mut QueuePair, rows: Buffer, table: RemoteRegion, flag: RemoteRegion) -> Result<()> {
+/// # let (device, patience) = (Device::open()?, std::time::Duration::from_secs(10));
+/// # let (domain, mut completions) = (device.protection_domain()?, device.completion_queue(512)?);
+/// # let queue_pair = domain.queue_pair(&mut completions).remote_access(RemoteAccess::all()).reliable()?;
+/// # let itself = queue_pair.address();
+/// # let mut queue_pair = queue_pair.connect(&itself)?;
+/// # let region = domain.expose(4096, RemoteAccess::all())?;
+/// # let (table, flag) = (region.remote().get(8..).unwrap(), region.remote().get(..8).unwrap());
+/// let rows = domain.register(vec![7_u8; 2048])?;
 /// queue_pair.post(Request::write(rows, table).unsignaled())?;
 /// queue_pair.post(Request::write(&1_u64.to_ne_bytes(), flag).token(Token(7)))?;
-/// # Ok(()) }
+/// while completions.wait(patience)?.token() != Token(7) {} // `rows` comes back first.
+/// # assert_eq!(region.words()[0].load(std::sync::atomic::Ordering::Acquire), 1);
+/// # Ok::<(), Error>(())
 /// ```
 ///
 /// | Request | [`Reliable`] | [`Unreliable`](crate::Unreliable) | [`Datagram`] |

@@ -25,13 +25,15 @@ use crate::{CompletionQueue, Error, ProtectionDomain, Reader, Result, Token, sys
 /// wait for [`LastReceiveTaken`](crate::QueuePairEvent::LastReceiveTaken), and poll, before you
 /// drop it.
 ///
-/// ```
+/// ```no_run
 /// # use farside_verbs::*;
-/// # fn f(domain: ProtectionDomain, mut completions: CompletionQueue) -> Result<()> {
-/// let mut shared = domain.shared_receive_queue(&mut completions).depth(256).for_connections()?;
-/// shared.post_recv_batch(domain.buffers(256, 4096)?.into_iter().zip((0..).map(Token)))?;
+/// # let (device, patience) = (Device::open()?, std::time::Duration::from_secs(10));
+/// # let (domain, mut completions) = (device.protection_domain()?, device.completion_queue(512)?);
+/// let mut shared = domain.shared_receive_queue(&mut completions).depth(64).for_connections()?;
+/// shared.post_recv_batch(domain.buffers(64, 4096)?.into_iter().zip((0..).map(Token)))?;
 /// let queue_pair = domain.queue_pair(&mut completions).shared_receives(&shared).reliable()?;
-/// # Ok(()) }
+/// assert_eq!((shared.receive_room(), queue_pair.receive_room()), (0, 0));
+/// # Ok::<(), Error>(())
 /// ```
 #[doc(alias = "ibv_srq", alias = "SRQ")]
 pub struct SharedReceiveQueue {

@@ -36,14 +36,18 @@ pub enum Unreliable {}
 /// A receive's buffer holds the payload alone; the routing header goes elsewhere. A datagram that
 /// is too long for its buffer may fail the receiver, so give each room for a whole packet.
 ///
-/// ```
+/// ```no_run
 /// # use farside_verbs::*;
-/// # fn f(queue_pair: &mut QueuePair<Datagram>, received: Completion<'_>) -> Result<()> {
-/// if let Some(sender) = received.source() {
-///     let sender = queue_pair.address_handle(&sender)?;
-///     queue_pair.post(Request::send_to(b"heard you", &sender))?;
-/// }
-/// # Ok(()) }
+/// # let (device, patience) = (Device::open()?, std::time::Duration::from_secs(10));
+/// # let (domain, mut completions) = (device.protection_domain()?, device.completion_queue(512)?);
+/// let mut socket = domain.queue_pair(&mut completions).datagram(QueueKey(7))?;
+/// socket.post_recv(domain.buffer(socket.mtu().bytes())?, Token(0))?;
+/// let ourselves = socket.address_handle(&socket.address())?;
+/// socket.post(Request::send_to(b"anyone there?", &ourselves).unsignaled())?;
+///
+/// let source = completions.wait(patience)?.source().expect("a datagram arrived");
+/// assert_eq!(source.number, socket.number());
+/// # Ok::<(), Error>(())
 /// ```
 ///
 /// It cannot reach a peer's memory:

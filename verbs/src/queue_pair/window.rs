@@ -44,17 +44,22 @@ impl<S> QueuePair<Reliable, S> {
 /// [`into_window`](crate::Completion::into_window). Dropping it, or its queue pair, revokes the key too.
 /// The queue pair's [`remote_access`](crate::QueuePairBuilder::remote_access) applies as usual.
 ///
-/// ```
+/// ```no_run
 /// # use farside_verbs::*;
-/// # fn f(queue_pair: &mut QueuePair, completions: &mut CompletionQueue, deadline: std::time::Instant) -> Result<()> {
-/// let region = queue_pair.domain().expose_for_windows(4096, RemoteAccess::empty())?;
+/// # let (device, patience) = (Device::open()?, std::time::Duration::from_secs(10));
+/// # let (domain, mut completions) = (device.protection_domain()?, device.completion_queue(512)?);
+/// # let queue_pair = domain.queue_pair(&mut completions).remote_access(RemoteAccess::all()).reliable()?;
+/// # let itself = queue_pair.address();
+/// # let mut queue_pair = queue_pair.connect(&itself)?;
+/// let region = domain.expose_for_windows(4096, RemoteAccess::empty())?;
 /// let window = queue_pair.memory_window()?;
 /// queue_pair.post(Request::bind(window, &region, 64..128, RemoteAccess::WRITE))?;
-/// let bound = completions.wait(deadline)?;
+/// let bound = completions.wait(patience)?;
 /// bound.status()?;
 /// let window = bound.into_window().unwrap();
-/// queue_pair.post(Request::send(&window.remote().unwrap().to_bytes()))?;
-/// # Ok(()) }
+/// let for_the_peer = window.remote().unwrap();
+/// assert_eq!(for_the_peer.len(), 64);
+/// # Ok::<(), Error>(())
 /// ```
 ///
 /// Keys differ in 8 bits, so one recurs after 256 binds. Soft-RoCE holds a peer to the bounds of
@@ -179,6 +184,11 @@ impl MemoryWindow {
         }
         self.0.is_bound = is_bound;
         self.forget_plan();
+    }
+
+    /// Records that a bind may or may not have run, so that it holds both the old region and the new.
+    pub(crate) fn set_perhaps_bound(&mut self) {
+        (self.0.key, self.0.is_bound) = (self.next_key(), true);
     }
 }
 

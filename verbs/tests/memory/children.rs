@@ -59,6 +59,22 @@ fn a_child_inherits_no_descriptor_of_the_device() {
 }
 
 #[test]
+#[ignore = "needs an RDMA device"]
+fn part_of_a_page_is_refused_when_libibverbs_would_keep_all_of_it_from_children() {
+    if env::var_os("RDMAV_FORK_SAFE").is_some() {
+        let domain = Device::open().unwrap().protection_domain().unwrap();
+        assert!(domain.buffer(24).is_ok());
+        return println!("{}", domain.register(vec![7_u8; 24]).unwrap_err());
+    }
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--nocapture", "--ignored", "--exact", thread::current().name().unwrap()])
+        .env("RDMAV_FORK_SAFE", "1")
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("register whole pages"), "{output:?}");
+}
+
+#[test]
 fn without_a_usable_library_opening_says_what_to_install() {
     const IS_CHILD: &str = "FARSIDE_TEST_LACKS_LIBRARY";
     if env::var_os(IS_CHILD).is_some() {

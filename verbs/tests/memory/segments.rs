@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
-use farside_verbs::{MemoryKind, RemoteAccess, Request, Segment, Token};
+use farside_verbs::{MemoryKind, Refusal, RemoteAccess, Request, Segment, Token};
 use memmap2::{MmapMut, MmapRaw};
 use nix::sys::mman::{ProtFlags, mprotect};
 
@@ -59,9 +59,9 @@ fn a_posted_buffer_keeps_its_segment_and_the_last_one_frees_it() {
 fn opaque_memory_is_transferred_but_never_lent_as_a_slice() {
     let (mut a, mut b) = pair();
     let (segment, _) = segment(&a, MemoryKind::Opaque);
-    a.queue_pair.post_recv(segment.opaque_buffer(5000..15000), Token(0)).unwrap();
-    b.queue_pair.post(Request::send(b.buffer(&[7; 6000]))).unwrap();
-    drop(b.success());
+    let source = b.domain.expose(6000, RemoteAccess::READ).unwrap();
+    source.copy_in(0, &[7; 6000]);
+    a.queue_pair.post(Request::read(segment.opaque_buffer(5000..15000), source.remote())).unwrap();
     let mut received = a.success().into_buffer().unwrap();
     assert_eq!((received.len(), received.kind()), (6000, MemoryKind::Opaque));
     assert!(panics(|| received[0]) && panics(|| received.fill(0)));
@@ -74,6 +74,16 @@ fn opaque_memory_is_transferred_but_never_lent_as_a_slice() {
     let edge = segment.remote().get(4999..5001).unwrap();
     b.queue_pair.post(Request::read(b.domain.buffer(2).unwrap(), edge)).unwrap();
     assert_eq!(*b.success().into_buffer().unwrap(), [pattern(5000)[4999], 7]);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn opaque_memory_takes_no_receive_since_a_driver_might_copy_into_it() {
+    let (mut a, _b) = pair();
+    let (segment, _) = segment(&a, MemoryKind::Opaque);
+    let refused = a.queue_pair.post_recv(segment.opaque_buffer(0..64), Token(0)).unwrap_err();
+    assert_eq!(refused.refusal(), Refusal::OpaqueReceive);
+    assert_eq!(refused.into_buffer().unwrap().capacity(), 64);
 }
 
 #[test]
