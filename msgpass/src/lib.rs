@@ -53,5 +53,5 @@ pub use handle::{Handle, RequestFuture};
 use stall::StallReport;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct TheWorkspaceReadmeRuns;
+#[doc = include_str!("../README.md")]
+struct Readme;

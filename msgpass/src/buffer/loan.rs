@@ -10,7 +10,7 @@ use std::ptr::NonNull;
 use farside_fabric::internal::copy_short;
 use farside_fabric::verbs::Segment;
 
-use super::{Aliased, Buffer, BufferMut};
+use super::{Aliased, Buffer, BufferMut, Seal};
 use crate::transport::{Memory, Region};
 
 /// An owned buffer that the library keeps alive for a caller that has gone.
@@ -38,7 +38,7 @@ impl Loan {
     #[inline]
     pub(crate) unsafe fn new(buffer: &(impl Buffer + ?Sized)) -> Self {
         let (region, segment) =
-            (buffer.region().map(NonNull::from), buffer.segment().map(NonNull::from));
+            (buffer.region(Seal).map(NonNull::from), buffer.segment(Seal).map(NonNull::from));
         Self { bytes: super::bytes_of(buffer).into(), region, segment }
     }
 
@@ -81,9 +81,9 @@ impl LoanMut {
     #[inline]
     pub(crate) unsafe fn new(buffer: &mut (impl BufferMut + ?Sized)) -> Self {
         // First, since this borrows all of the buffer, and would end the two borrows below.
-        let bytes = NonNull::<[u8]>::from(bytemuck::cast_slice_mut(buffer.elements_mut()));
+        let bytes = NonNull::<[u8]>::from(bytemuck::cast_slice_mut(buffer.elements_mut(Seal)));
         let (region, segment) =
-            (buffer.region().map(NonNull::from), buffer.segment().map(NonNull::from));
+            (buffer.region(Seal).map(NonNull::from), buffer.segment(Seal).map(NonNull::from));
         Self(Loan { bytes, region, segment })
     }
 

@@ -5,11 +5,14 @@ mod shared;
 mod space;
 
 pub(crate) use loan::{Keep, Loan, LoanMut};
+pub(crate) use sealed::Seal;
 pub use shared::SharedBuffer;
 pub(crate) use space::{Aliased, space_for, space_in, unpack};
 
 /// Plain data to send: a slice, array, vector, `Box<[T]>`, `Arc<[T]>` or [`SharedBuffer`], or a
 /// `HostSlice` of `farside-verbs`, such as the `message` of a `farside-gpumem` buffer.
+///
+/// Its elements are of the [`Pod`](crate::Pod) type `Self::Element`.
 pub trait Buffer: sealed::Buffer {}
 
 /// Plain data to receive into. For a vector, that is the elements that it already has.
@@ -32,26 +35,30 @@ pub(crate) mod sealed {
 
     use crate::transport::Region;
 
+    /// Keeps other crates from calling these methods through a bound.
+    #[derive(Debug)]
+    pub struct Seal;
+
     pub trait Buffer {
         type Element: Pod;
 
-        fn elements(&self) -> &[Self::Element];
+        fn elements(&self, _: Seal) -> &[Self::Element];
 
         /// The library's allocation that holds the elements.
         #[inline]
-        fn region(&self) -> Option<&Region> {
+        fn region(&self, _: Seal) -> Option<&Region> {
             None
         }
 
         /// The registration that holds the elements.
         #[inline]
-        fn segment(&self) -> Option<&Segment> {
+        fn segment(&self, _: Seal) -> Option<&Segment> {
             None
         }
     }
 
     pub trait BufferMut: Buffer {
-        fn elements_mut(&mut self) -> &mut [Self::Element];
+        fn elements_mut(&mut self, _: Seal) -> &mut [Self::Element];
     }
 
     pub trait Owned {}
@@ -67,14 +74,14 @@ pub(crate) mod sealed {
                 type Element = T;
 
                 #[inline]
-                fn elements(&self) -> &[T] {
+                fn elements(&self, _: Seal) -> &[T] {
                     self
                 }
             }
 
             impl<T: Pod, $($generics)*> BufferMut for $container {
                 #[inline]
-                fn elements_mut(&mut self) -> &mut [T] {
+                fn elements_mut(&mut self, _: Seal) -> &mut [T] {
                     self
                 }
             }
@@ -86,11 +93,11 @@ pub(crate) mod sealed {
     impl<T: Pod> Buffer for HostSlice<&[T]> {
         type Element = T;
 
-        fn elements(&self) -> &[T] {
+        fn elements(&self, _: Seal) -> &[T] {
             self
         }
 
-        fn segment(&self) -> Option<&Segment> {
+        fn segment(&self, _: Seal) -> Option<&Segment> {
             HostSlice::segment(self)
         }
     }
@@ -98,17 +105,17 @@ pub(crate) mod sealed {
     impl<T: Pod> Buffer for HostSlice<&mut [T]> {
         type Element = T;
 
-        fn elements(&self) -> &[T] {
+        fn elements(&self, _: Seal) -> &[T] {
             self
         }
 
-        fn segment(&self) -> Option<&Segment> {
+        fn segment(&self, _: Seal) -> Option<&Segment> {
             HostSlice::segment(self)
         }
     }
 
     impl<T: Pod> BufferMut for HostSlice<&mut [T]> {
-        fn elements_mut(&mut self) -> &mut [T] {
+        fn elements_mut(&mut self, _: Seal) -> &mut [T] {
             self
         }
     }
@@ -117,7 +124,7 @@ pub(crate) mod sealed {
         type Element = T;
 
         #[inline]
-        fn elements(&self) -> &[T] {
+        fn elements(&self, _: Seal) -> &[T] {
             self
         }
     }
@@ -125,5 +132,5 @@ pub(crate) mod sealed {
 
 #[inline]
 pub(crate) fn bytes_of(buffer: &(impl Buffer + ?Sized)) -> &[u8] {
-    bytemuck::cast_slice(buffer.elements())
+    bytemuck::cast_slice(buffer.elements(Seal))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::sealed;
+use super::{Seal, sealed};
 use crate::transport::Region;
 use crate::{Error, Result};
 
@@ -65,19 +65,19 @@ impl<T: Pod> sealed::Buffer for SharedBuffer<T> {
     type Element = T;
 
     #[inline]
-    fn elements(&self) -> &[T] {
+    fn elements(&self, _: Seal) -> &[T] {
         self
     }
 
     #[inline]
-    fn region(&self) -> Option<&Region> {
+    fn region(&self, _: Seal) -> Option<&Region> {
         Some(&self.region)
     }
 }
 
 impl<T: Pod> sealed::BufferMut for SharedBuffer<T> {
     #[inline]
-    fn elements_mut(&mut self) -> &mut [T] {
+    fn elements_mut(&mut self, _: Seal) -> &mut [T] {
         self
     }
 }

@@ -7,6 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::blocks::Blocks;
 use super::tree::Tree;
 use super::{Collective, Exchange, Reduction, alltoall, gather, reduce, ring};
+use crate::buffer::Seal;
 use crate::{Buffer, BufferMut, Comm, Rank, Result};
 
 /// # Collectives
@@ -33,7 +34,7 @@ impl Comm {
         data: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
         self.rooted(call::<T>("broadcast"), root.into(), |exchange, tree| {
-            tree.broadcast(exchange, cast_slice_mut(data.elements_mut()))
+            tree.broadcast(exchange, cast_slice_mut(data.elements_mut(Seal)))
         })
     }
 
@@ -48,7 +49,7 @@ impl Comm {
     ) -> Result<()> {
         let call = Collective { operation: R::NAME, ..call::<T>("reduce") };
         self.rooted(call, root.into(), |exchange, tree| {
-            reduce::reduce(exchange, tree, data.elements_mut(), &reduction)
+            reduce::reduce(exchange, tree, data.elements_mut(Seal), &reduction)
         })
     }
 
@@ -84,7 +85,7 @@ impl Comm {
     ) -> Result<()> {
         let call = Collective { operation: R::NAME, ..call::<T>("allreduce") };
         self.collective(call, |exchange| {
-            reduce::allreduce(exchange, data.elements_mut(), &reduction)
+            reduce::allreduce(exchange, data.elements_mut(Seal), &reduction)
         })
     }
 
@@ -113,7 +114,7 @@ impl Comm {
         ours: &(impl Buffer<Element = T> + ?Sized),
         all: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        let (ours, all) = (cast_slice(ours.elements()), cast_slice_mut(all.elements_mut()));
+        let (ours, all) = (cast_slice(ours.elements(Seal)), cast_slice_mut(all.elements_mut(Seal)));
         self.rooted(call::<T>("gather"), root.into(), |exchange, tree| {
             gather::gather(exchange, tree, ours, all)
         })
@@ -130,7 +131,7 @@ impl Comm {
         all: &mut (impl BufferMut<Element = T> + ?Sized),
         counts: &[usize],
     ) -> Result<()> {
-        let (ours, all) = (cast_slice(ours.elements()), all.elements_mut());
+        let (ours, all) = (cast_slice(ours.elements(Seal)), all.elements_mut(Seal));
         self.rooted(call::<T>("gather_varying"), root.into(), |exchange, tree| {
             let counted = tree.is_root().then(|| Blocks::counted(exchange.size(), counts, all));
             let counted = counted.transpose()?;
@@ -148,7 +149,7 @@ impl Comm {
         all: &(impl Buffer<Element = T> + ?Sized),
         ours: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        let (all, ours) = (cast_slice(all.elements()), cast_slice_mut(ours.elements_mut()));
+        let (all, ours) = (cast_slice(all.elements(Seal)), cast_slice_mut(ours.elements_mut(Seal)));
         self.rooted(call::<T>("scatter"), root.into(), |exchange, tree| {
             gather::scatter(exchange, tree, all, ours)
         })
@@ -165,7 +166,7 @@ impl Comm {
         counts: &[usize],
         ours: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        let (all, ours) = (all.elements(), cast_slice_mut(ours.elements_mut()));
+        let (all, ours) = (all.elements(Seal), cast_slice_mut(ours.elements_mut(Seal)));
         self.rooted(call::<T>("scatter_varying"), root.into(), |exchange, tree| {
             let counted = tree.is_root().then(|| Blocks::counted(exchange.size(), counts, all));
             let counted = counted.transpose()?;
@@ -181,7 +182,7 @@ impl Comm {
         ours: &(impl Buffer<Element = T> + ?Sized),
         all: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        let (ours, all) = (cast_slice(ours.elements()), cast_slice_mut(all.elements_mut()));
+        let (ours, all) = (cast_slice(ours.elements(Seal)), cast_slice_mut(all.elements_mut(Seal)));
         self.collective(call::<T>("allgather"), |exchange| ring::allgather(exchange, ours, all))
     }
 
@@ -210,7 +211,7 @@ impl Comm {
         all: &mut (impl BufferMut<Element = T> + ?Sized),
         counts: &[usize],
     ) -> Result<()> {
-        let (ours, all) = (cast_slice(ours.elements()), all.elements_mut());
+        let (ours, all) = (cast_slice(ours.elements(Seal)), all.elements_mut(Seal));
         self.collective(call::<T>("allgather_varying"), |exchange| {
             let blocks = Blocks::counted(exchange.size(), counts, all)?;
             ring::allgather_varying(exchange, ours, cast_slice_mut(all), &blocks)
@@ -226,7 +227,7 @@ impl Comm {
         outgoing: &(impl Buffer<Element = T> + ?Sized),
         incoming: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        let (outgoing, incoming) = (outgoing.elements(), incoming.elements_mut());
+        let (outgoing, incoming) = (outgoing.elements(Seal), incoming.elements_mut(Seal));
         self.collective(call::<T>("alltoall"), |exchange| {
             alltoall::check_lengths(exchange.size(), outgoing.len(), incoming.len())?;
             alltoall::alltoall(exchange, cast_slice(outgoing), cast_slice_mut(incoming))
@@ -244,7 +245,7 @@ impl Comm {
         incoming: &mut (impl BufferMut<Element = T> + ?Sized),
         incoming_counts: &[usize],
     ) -> Result<()> {
-        let (outgoing, incoming) = (outgoing.elements(), incoming.elements_mut());
+        let (outgoing, incoming) = (outgoing.elements(Seal), incoming.elements_mut(Seal));
         self.collective(call::<T>("alltoall_varying"), |exchange| {
             let sent = Blocks::counted(exchange.size(), outgoing_counts, outgoing)?;
             let received = Blocks::counted(exchange.size(), incoming_counts, incoming)?;

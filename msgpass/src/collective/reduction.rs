@@ -10,6 +10,22 @@
 ///
 /// Your own function must be associative, and give the same result on every rank. It need not be
 /// commutative: its first argument always stands for lower ranks than its second.
+///
+/// ```
+/// use farside_msgpass::{Comm, Max, Node};
+///
+/// # fn main() -> farside_msgpass::Result<()> {
+/// let node = Node::from_env_or_spawn(3)?;
+/// let world = Comm::world(&node)?;
+/// let mut readings = [f64::from(world.rank().0), 0.5];
+/// world.allreduce(&mut readings, Max)?;
+/// assert_eq!(readings, [2.0, 0.5]);
+///
+/// let last = world.allreduce_one(world.rank().0, |_lower: u32, higher: u32| higher)?;
+/// assert_eq!(last, 2);
+/// # Ok(node.wait_for_copies(std::time::Duration::from_secs(10))?)
+/// # }
+/// ```
 #[doc(alias = "MPI_Op", alias = "MPI_Op_create")]
 pub trait Reduction<T>: sealed::Apply<T> {}
 

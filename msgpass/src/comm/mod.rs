@@ -32,6 +32,23 @@ use crate::{Deadline, Endpoint, Node, Peer, Result};
 /// | overlap with computing | [`scope`](Self::scope), [`start_send`](Self::start_send), [`start_recv`](Self::start_recv) |
 /// | use other threads, or `async` | [`handle`](Self::handle) |
 /// | make other communicators | [`duplicate`](Self::duplicate), [`split`](Self::split), [`from_peers`](Self::from_peers) |
+///
+/// ```
+/// use farside_msgpass::{Comm, Node, Sum, Tag};
+///
+/// # fn main() -> farside_msgpass::Result<()> {
+/// let node = Node::from_env_or_spawn(3)?;
+/// let world = Comm::world(&node)?;
+/// let (rank, size) = (world.rank().0, world.size());
+/// let (right, left) = ((rank + 1) % size, (rank + size - 1) % size);
+///
+/// let mut heard = [0];
+/// world.send_recv((right, Tag(0), &[rank]), (left, Tag(0), &mut heard))?;
+/// assert_eq!(heard, [left]);
+/// assert_eq!(world.allreduce_one(rank, Sum)?, 0 + 1 + 2);
+/// # Ok(node.wait_for_copies(std::time::Duration::from_secs(10))?)
+/// # }
+/// ```
 #[derive(Debug)]
 #[doc(alias = "MPI_Comm")]
 pub struct Comm {

@@ -69,6 +69,23 @@ impl Comm {
 }
 
 /// A message that only its holder can receive. Dropping it puts the message back in its place.
+///
+/// ```
+/// use farside_msgpass::{Comm, Node, Source, Tag};
+///
+/// # fn main() -> farside_msgpass::Result<()> {
+/// let node = Node::from_env_or_spawn(2)?;
+/// let world = Comm::world(&node)?;
+/// if world.rank() == 0 {
+///     world.send(1, Tag(5), &[1.5_f64, 2.5])?;
+/// } else {
+///     let probed = world.probe_matched(Source::Any, Tag::ANY)?;
+///     assert_eq!(probed.status().tag(), Tag(5));
+///     assert_eq!(probed.recv_vec::<f64>()?, [1.5, 2.5]);
+/// }
+/// # Ok(node.wait_for_copies(std::time::Duration::from_secs(10))?)
+/// # }
+/// ```
 #[derive(Debug)]
 #[doc(alias = "MPI_Message")]
 pub struct Probed<'a> {

@@ -1,10 +1,11 @@
 //! Sends and receives that go on while their caller does something else.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::panic::Location;
 
 use super::{Comm, Rank, Source, Status, Tag, TagFilter};
-use crate::buffer::{Aliased, Keep, Loan, bytes_of, space_in};
+use crate::buffer::{Aliased, Keep, Loan, Seal, bytes_of, space_in};
 use crate::engine::{Engine, Subject};
 use crate::matching::Topic;
 use crate::protocol::{Envelope, Mode, OperationId, Site, Space, Task, Tenure};
@@ -180,7 +181,7 @@ impl<'a, B> Holding<'a, B> {
         on_start: impl FnOnce(&Engine, OperationId),
     ) -> Result<Request<'a, B>> {
         let (comm, buffer) = (self.comm, view(self.buffer.get_mut()));
-        let kind = Kind::Send(comm.roster.sent(tag, buffer.elements()));
+        let kind = Kind::Send(comm.roster.sent(tag, buffer.elements(Seal)));
         let (to, context) = comm.roster.member(to)?;
         let envelope = || Envelope::Matched(context, Topic::Tag(tag));
         let engine = &mut *comm.endpoint.engine()?;
@@ -335,8 +336,11 @@ impl<B> Request<'_, B> {
 
     #[cold]
     fn abandon(&mut self, id: OperationId) {
-        if let Some(keep) = self.hand_over() {
-            self.comm.endpoint.soon(move |engine| engine.protocol.abandon(id, Some(keep)));
+        // The operation still has the buffer's address, so a command that never runs must leak it.
+        if let Some(keep) = self.hand_over().map(ManuallyDrop::new) {
+            self.comm.endpoint.soon(move |engine| {
+                engine.protocol.abandon(id, Some(ManuallyDrop::into_inner(keep)));
+            });
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Checks a transport against its contract, and names the rule that it breaks.
 //!
-//! ```no_run
+//! ```
 //! use farside_msgpass::transport::{Transport, TransportError};
 //! use farside_msgpass::{Node, conformance};
 //!

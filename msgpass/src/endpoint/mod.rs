@@ -206,13 +206,9 @@ impl Endpoint {
 
     /// Runs `command` now, or if the engine is in use, before it does anything else.
     pub(crate) fn soon(&self, command: impl FnOnce(&mut Engine) + Send + 'static) {
-        match self.engine() {
-            Ok(mut engine) => {
-                command(&mut engine);
-                engine.flush();
-            }
-            Err(_) => self.facts.inbox.push(command),
-        }
+        // Through the inbox, where it stays if an earlier command panics.
+        self.facts.inbox.push(command);
+        drop(self.engine());
     }
 
     fn member(&self, id: NodeId) -> Result<Member> {

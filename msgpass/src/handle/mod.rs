@@ -13,7 +13,7 @@ pub use future::RequestFuture;
 pub(crate) use promise::Promises;
 
 use self::promise::Promise;
-use crate::buffer::{Aliased, Keep, Loan, space_for, space_in};
+use crate::buffer::{Aliased, Keep, Loan, Seal, space_for, space_in};
 use crate::comm::{Lease, Roster};
 use crate::engine::{Engine, Inbox, Subject};
 use crate::matching::Topic;
@@ -28,8 +28,7 @@ use crate::{
 ///
 /// While an endpoint has handles, a thread of its own serves it whenever its owner is not in a
 /// call, and sleeps when there is nothing to do. Handlers may then run on that thread. The
-/// communicator stays open until its handles and their futures are gone too; dropping the last of
-/// them may wait, as [`Comm::close`] does. Dropping the last of
+/// communicator stays open until its handles and their futures are gone too. Dropping the last of
 /// them [closes](Comm::close) it, which blocks until the sends that are under way are over.
 ///
 /// ```
@@ -165,7 +164,7 @@ impl Handle {
         mode: Mode,
         site: Site,
     ) -> RequestFuture<B> {
-        let status = self.0.roster.sent(tag, buffer.elements());
+        let status = self.0.roster.sent(tag, buffer.elements(Seal));
         let address = self.0.roster.address(to, Topic::Tag(tag));
         let mut buffer = Aliased::new(buffer);
         // SAFETY: as in `recv`.

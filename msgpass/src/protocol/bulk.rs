@@ -4,6 +4,7 @@
 //! queues the aborts and revocations here, and a flush follows before the caller learns of it.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::inbound::{Arrival, Body, Bytes, InboundId, Taker};
 use super::operation::{Failure, OperationId, Outcome, Stage, Tenure, Want};
@@ -44,13 +45,24 @@ impl Protocol {
     #[inline(always)]
     pub(super) fn do_chores(&mut self, routes: &mut Routes) -> bool {
         let any = !self.chores.is_empty();
-        while let Some((member, chore)) = self.chores.pop_front() {
-            self.do_chore(member, chore, routes.for_sending(self.sessions[member].link.route));
+        if any {
+            self.do_every_chore(routes);
         }
         any
     }
 
+    /// Also past one that panics, as a user's log may: callers take buffers back after a flush.
     #[inline(never)]
+    fn do_every_chore(&mut self, routes: &mut Routes) {
+        let mut outcome = Ok(());
+        while let Some((member, chore)) = self.chores.pop_front() {
+            let transport = routes.for_sending(self.sessions[member].link.route);
+            let done = catch_unwind(AssertUnwindSafe(|| self.do_chore(member, chore, transport)));
+            outcome = outcome.and(done);
+        }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+    }
+
     fn do_chore(&mut self, member: Member, chore: Chore, transport: &mut Carrier) {
         let session = &mut self.sessions[member];
         match chore {

@@ -23,6 +23,28 @@ use crate::{NodeId, PeerLost, Rank, Source, Tag, TagFilter};
 /// ```
 ///
 /// [`Endpoint::stall_report`]: crate::Endpoint::stall_report
+///
+/// ```
+/// use farside_msgpass::stall::Finding;
+/// use farside_msgpass::{Comm, Node, Tag};
+/// use std::time::Duration;
+///
+/// # fn main() -> farside_msgpass::Result<()> {
+/// let node = Node::from_env_or_spawn(2)?;
+/// let world = Comm::world(&node)?;
+/// if world.rank() == 0 {
+///     world.send(1, Tag(1), b"under the wrong tag")?;
+/// } else {
+/// #   world.probe(0, Tag(1))?;
+///     world.set_deadline(Duration::from_millis(50))?;
+///     let error = world.recv_vec::<u8>(0, Tag(0)).unwrap_err();
+///     let findings = &error.stall_report().expect("it timed out").findings;
+///     assert!(findings.iter().any(|it| matches!(it, Finding::NearMiss { tag: Tag(1), .. })));
+/// }
+/// node.barrier(Duration::from_secs(10))?;
+/// # Ok(node.wait_for_copies(Duration::from_secs(10))?)
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StallReport {

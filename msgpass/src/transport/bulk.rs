@@ -27,6 +27,7 @@ use crate::Peer;
 ///   while a transfer that it started with [`write`](Self::write) is not over.
 /// - [`Transport::disconnect`] aborts the transfers with that peer and revokes its grants. So does
 ///   dropping the transport, for every peer.
+/// - Aborting, revoking and disconnecting have done their work even if they panic.
 ///
 /// [`Event::Finished`]: super::Event::Finished
 pub unsafe trait Bulk: Transport {

@@ -30,6 +30,8 @@ pub type TransportError = Box<dyn std::error::Error + Send + Sync>;
 /// any of this fails on either side, both [`disconnect`](Self::disconnect) and try their next
 /// transport. Add yours with [`EndpointBuilder::transport`](crate::EndpointBuilder::transport),
 /// once it passes [`conformance::check`](crate::conformance::check).
+///
+/// The package's example `datagram` is a whole transport, which it checks and then runs a job on.
 pub trait Transport: Send + 'static {
     /// The longest frame that this can carry, which is at least 64 bytes.
     fn frame_limit(&self) -> usize;

@@ -1,7 +1,6 @@
 //! The kit passes a correct transport, and names the rule that a faulty one breaks.
 
 mod dma;
-mod guide;
 mod wire;
 
 use std::time::Duration;

@@ -10,11 +10,14 @@ use std::time::Duration;
 use farside_fabric::internal::local_job;
 use farside_msgpass::stall::Finding;
 use farside_msgpass::transport::{Event, Transport, TransportError};
-use farside_msgpass::{Attempt, Comm, Endpoint, Node, NodeId, Peer, Source, Tag};
+use farside_msgpass::{Attempt, Comm, Endpoint, HandlerId, Node, NodeId, Peer, Reply, Source, Tag};
 
 use crate::{PATIENCE, stall, until_reported};
 
 thread_local!(static PANICS: Cell<bool> = const { Cell::new(false) });
+thread_local!(static DEFERRED: Cell<Option<Reply>> = const { Cell::new(None) });
+
+const DEFER: HandlerId = HandlerId(0);
 
 type Queues = Arc<Mutex<HashMap<Peer, VecDeque<(Peer, Vec<u8>)>>>>;
 
@@ -79,6 +82,10 @@ fn run(
             let (queues, lent) = (queues.clone(), Vec::new());
             let wire = move |node: &Node| Ok(Wire { us: node.as_peer(), queues, lent, delivers });
             let builder = Endpoint::builder("mixed").transport("wire", wire).deadline(patience);
+            let builder = builder.handler(DEFER, |message| {
+                DEFERRED.set(message.defer().ok());
+                Ok(())
+            });
             scope.spawn(move || program(builder.create(&node), &node));
         }
     });
@@ -156,6 +163,32 @@ fn a_transport_that_panics_while_a_scope_is_cancelled_leaves_no_buffer_lent() {
         node.barrier(PATIENCE).unwrap();
         assert_eq!(world.recv_vec::<u8>(1, Tag(0)).unwrap().0, b"late");
         assert_eq!(lent, [0; 4]);
+        node.barrier(PATIENCE).unwrap();
+    });
+}
+
+#[test]
+fn a_receive_is_withdrawn_also_if_a_transport_panics_while_it_is_dropped() {
+    run(2, u32::MAX, |endpoint, node| {
+        let world = Comm::new(endpoint.unwrap());
+        world.set_deadline(PATIENCE).unwrap();
+        if world.rank() == 1 {
+            world.endpoint().send(NodeId(0), DEFER, b"").unwrap();
+            node.barrier(PATIENCE).unwrap();
+            world.send(0, Tag(0), b"late").unwrap();
+            return node.barrier(PATIENCE).unwrap();
+        }
+        let mut reply = None;
+        let has_come = || DEFERRED.take().map(|it| reply = Some(it)).is_some();
+        world.endpoint().wait_until(PATIENCE, has_come).unwrap();
+        let request = world.start_recv(1, Tag(0), vec![0_u8; 4]).unwrap();
+        // This goes out with the endpoint's next call, which is the drop.
+        reply.unwrap().send(DEFER, b"").unwrap();
+        PANICS.set(true);
+        assert!(catch_unwind(AssertUnwindSafe(|| drop(request))).is_err());
+
+        node.barrier(PATIENCE).unwrap();
+        assert_eq!(world.recv_vec::<u8>(1, Tag(0)).unwrap().0, b"late");
         node.barrier(PATIENCE).unwrap();
     });
 }

@@ -1,5 +1,6 @@
 //! The protocol on a simulated network, and on frames that no peer would send.
 
+mod chores;
 mod frames;
 mod network;
 mod rank;

@@ -34,7 +34,8 @@ unsafe impl Bulk for Shm {
             Access::Write => Permit::Write,
         };
         let within = memory.region().map(|region| &**region.memory());
-        memory_of(self, peer)?.expose(memory.bytes(), within, permit, key)?;
+        // SAFETY: the caller promises the same.
+        unsafe { memory_of(self, peer)?.expose(memory.bytes(), within, permit, key) }?;
         Ok(Grant(0))
     }
 

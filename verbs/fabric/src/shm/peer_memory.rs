@@ -61,7 +61,12 @@ impl PeerMemory {
     /// Appends 40 bytes to `key`, with which the peer can reach `bytes` until this is dropped.
     ///
     /// It makes a system call only the first time that `within`, which holds `bytes`, is named.
-    pub fn expose(
+    ///
+    /// # Safety
+    ///
+    /// If the peer may write, `bytes` stay allocated and unused until it has said that it is done,
+    /// or has exited.
+    pub unsafe fn expose(
         &self,
         bytes: NonNull<[u8]>,
         within: Option<&SharedMemory>,

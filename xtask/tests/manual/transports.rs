@@ -1,8 +1,8 @@
 //! The guide says what the example and the kit do.
 
 const GUIDE: &str = include_str!("../../../docs/transports.md");
-const EXAMPLE: &str = include_str!("../../examples/datagram.rs");
-const RULES: &str = include_str!("../../src/conformance/rule.rs");
+const EXAMPLE: &str = include_str!("../../../msgpass/examples/datagram.rs");
+const RULES: &str = include_str!("../../../msgpass/src/conformance/rule.rs");
 
 #[test]
 fn the_example_is_as_short_as_the_guide_says() {
