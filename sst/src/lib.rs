@@ -46,3 +46,7 @@ pub use table::{
     Column, Columns, Confirmation, Counter, Firing, Flag, PredicateId, Rows, Schema, Selection,
     Table, TableBuilder, Trigger, Value, Vector,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -48,10 +48,9 @@ pub(crate) fn run(&Options { update }: &Options) -> Result<()> {
 
 /// Has rustdoc describe every library, with every feature, in JSON. Returns the folder.
 fn describe_libraries() -> Result<PathBuf> {
-    let mut command = cargo::command(&["doc", "--quiet", "--no-deps", "--all-features"]);
+    let arguments = ["doc", "--quiet", "--no-deps", "--all-features"];
+    let mut command = cargo::with_unstable_rustdoc(&arguments, &["--output-format=json"]);
     command.args(LIBRARIES.map(|library| format!("--package={}", library.name)));
-    command.env("RUSTDOC", cargo::workspace().join("ci/unstable-rustdoc"));
-    command.env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json");
     // With this set, `cust` does not look for the CUDA toolkit.
     command.env("DOCS_RS", "1");
     ensure!(command.status().context("cannot run cargo")?.success(), "`cargo doc` failed");

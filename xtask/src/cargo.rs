@@ -12,16 +12,21 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Library {
     pub(crate) name: &'static str,
     pub(crate) folder: &'static str,
+    /// The other libraries that a program gets by depending on it.
+    pub(crate) needs: &'static [&'static str],
 }
 
-/// Each comes after those that it needs.
+const SYS: &str = "farside-rdma-core-sys";
+const VERBS: &str = "farside-verbs";
+const FABRIC: &str = "farside-fabric";
+
 pub(crate) const LIBRARIES: [Library; 6] = [
-    Library { name: "farside-rdma-core-sys", folder: "verbs/sys" },
-    Library { name: "farside-verbs", folder: "verbs" },
-    Library { name: "farside-fabric", folder: "verbs/fabric" },
-    Library { name: "farside-msgpass", folder: "msgpass" },
-    Library { name: "farside-sst", folder: "sst" },
-    Library { name: "farside-gpumem", folder: "gpumem" },
+    Library { name: SYS, folder: "verbs/sys", needs: &[] },
+    Library { name: VERBS, folder: "verbs", needs: &[SYS] },
+    Library { name: FABRIC, folder: "verbs/fabric", needs: &[SYS, VERBS] },
+    Library { name: "farside-msgpass", folder: "msgpass", needs: &[SYS, VERBS, FABRIC] },
+    Library { name: "farside-sst", folder: "sst", needs: &[SYS, VERBS, FABRIC] },
+    Library { name: "farside-gpumem", folder: "gpumem", needs: &[] },
 ];
 
 /// A program that cargo built.
@@ -94,7 +99,18 @@ pub(crate) fn target_directory() -> Result<PathBuf> {
     Ok(serde_json::from_slice::<Metadata>(&output.stdout)?.target_directory)
 }
 
-pub(crate) fn command(arguments: &[&str]) -> Command {
+/// A cargo subcommand whose rustdoc takes these unstable options.
+pub(crate) fn with_unstable_rustdoc(arguments: &[&str], options: &[&str]) -> Command {
+    let mut cargo = command(arguments);
+    cargo.env("RUSTDOC", workspace().join("ci/unstable-rustdoc"));
+    cargo.env(
+        "CARGO_ENCODED_RUSTDOCFLAGS",
+        [&["-Zunstable-options"], options].concat().join("\x1f"),
+    );
+    cargo
+}
+
+fn command(arguments: &[&str]) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(workspace()).arg("--locked").args(arguments);
     cargo

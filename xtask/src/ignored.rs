@@ -8,8 +8,8 @@ use nix::unistd::geteuid;
 use xshell::{Cmd, Shell, cmd};
 
 use crate::cargo::{self, Binary};
-use crate::device;
 use crate::lab::{HostCount, Lab};
+use crate::{device, examples};
 
 /// The tests in a target of this name boot guests themselves, so they run on the host.
 pub(crate) const BOOTS_GUESTS: &str = "guests";
@@ -44,9 +44,11 @@ impl Need {
     }
 }
 
-/// Runs the ignored tests that need a device, in one visit to the nearest lab.
+/// Runs the ignored tests and the examples that need a device, in one visit to the nearest lab.
 pub(crate) fn run_on_device() -> Result<()> {
-    run_in(&Lab::nearest()?, &find(|name| !ON_HOST.contains(&name))?)
+    let mut binaries = find(|name| !ON_HOST.contains(&name))?;
+    binaries.extend(examples::build()?);
+    run_in(&Lab::nearest()?, &binaries)
 }
 
 /// Runs the libraries' RDMA suites again, with their nodes on different hosts.

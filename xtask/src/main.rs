@@ -6,8 +6,11 @@ mod bundle;
 mod cargo;
 mod demo;
 mod device;
+
+mod examples;
 mod ignored;
 mod lab;
+mod outside;
 mod packages;
 mod processor;
 mod race;
@@ -65,6 +68,8 @@ enum Task {
     },
     /// Compare the public API with the listings in ci/api
     Api(api::Options),
+    /// Package the last commit, and use each crate from a project of its own
+    Outside,
     /// Regenerate the rdma-core declarations in verbs/sys (needs the `bindgen` program)
     Bindgen,
     /// Run a guest's command and report to the host
@@ -127,6 +132,7 @@ impl Task {
             Self::Rxe(rxe) => return rxe.run(),
             Self::GpuBundle { profile } => bundle::build(&profile)?,
             Self::Api(options) => api::run(&options)?,
+            Self::Outside => outside::run()?,
             Self::Bindgen => bindgen::run()?,
             Self::Agent => lab::agent::serve()?,
             Self::DemoOnDevice { bench } => demo::run_on_device(&bench)?,

@@ -66,6 +66,23 @@ const LEAVING: Duration = Duration::from_secs(30);
 /// A thread of its own serves it whenever its owner is not in a call, so a member that is computing
 /// stalls nobody until its [backlog](GroupBuilder::backlog_bytes) is full. Dropping it
 /// [leaves](Self::leave), except in a panic, which counts as a crash.
+///
+/// ```
+/// use farside_sst::group::{Delivery, Group};
+/// use farside_sst::{Node, NodeId};
+/// use std::time::Duration;
+///
+/// let (node, patience) = (Node::builder().alone(NodeId(0))?, Duration::from_secs(10));
+/// let mut group = Group::create(&node, "log")?;
+/// let sender = group.sender();
+/// std::thread::spawn(move || sender.send(b"from another thread", patience));
+///
+/// let Delivery::View(first) = group.recv(patience)? else { panic!("a view comes first") };
+/// assert_eq!(first.members(), [node.as_peer()]);
+/// let Delivery::Message(message) = group.recv(patience)? else { panic!("nobody else joins") };
+/// assert_eq!(message.payload(), b"from another thread");
+/// # Ok::<(), farside_sst::Error>(())
+/// ```
 pub struct Group {
     _attendant: Attendant,
     member: Served<Member>,

@@ -39,6 +39,25 @@ const IN_USE: &str = "the table is in use further up this thread's stack";
 /// Dropping it delivers what was put. The other members can still read the row.
 ///
 /// Every method panics if it is given a column of another schema.
+///
+/// ```
+/// use farside_sst::{Node, Schema, Table};
+/// use std::time::Duration;
+///
+/// # fn main() -> farside_sst::Result<()> {
+/// let (node, patience) = (Node::from_env_or_spawn(2)?, Duration::from_secs(10));
+/// let mut schema = Schema::new();
+/// let load = schema.value::<[f32; 3]>("load");
+/// let mut table = Table::create(&node, "hosts", schema)?;
+///
+/// table.set(load, [0.5, 0.25, node.id().0 as f32]);
+/// table.sync(patience)?;
+/// let other = node.peers()[0].id();
+/// assert_eq!(table.rows().get(other, load), [0.5, 0.25, other.0 as f32]);
+/// println!("{table}");
+/// # Ok(node.wait_for_copies(patience)?)
+/// # }
+/// ```
 #[doc(alias = "SST")]
 #[derive(Debug)]
 pub struct Table {

@@ -17,6 +17,25 @@ use crate::{Column, Counter, NodeId, PeerLost, Vector};
 ///
 /// Rows are only read. What writes, such as [`Table::set`](crate::Table::set), takes no member, so
 /// there is no way to name another's row for writing.
+///
+/// ```
+/// use farside_sst::{Node, Schema, Table};
+/// use std::time::Duration;
+///
+/// # fn main() -> farside_sst::Result<()> {
+/// let (node, patience) = (Node::from_env_or_spawn(3)?, Duration::from_secs(10));
+/// let mut schema = Schema::new();
+/// let stored = schema.counter("stored");
+/// let mut table = Table::create(&node, "log", schema)?;
+/// table.advance(stored, 10 * u64::from(node.id().0 + 1));
+/// table.sync(patience)?;
+///
+/// let rows = table.rows();
+/// assert_eq!((rows.min(stored), rows.quorum(stored, 2), rows.max(stored)), (10, 20, 30));
+/// # drop(rows);
+/// # Ok(node.wait_for_copies(patience)?)
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Rows<'a> {
     pub(super) replica: Lent<'a>,

@@ -16,6 +16,15 @@ use crate::{Column, Counter, FabricError, Flag, Result, Value, Vector};
 ///
 /// Each column starts as zero bytes. The counters and flags of one put land after its values, in
 /// the order in which they were added here; the elements of one vector land in any order.
+///
+/// ```
+/// let mut schema = farside_sst::Schema::new();
+/// let done = schema.flag("done");
+/// let position = schema.value::<[f64; 3]>("position");
+/// let received = schema.counters("received", 4); // One for each sender.
+/// let from_the_last = received.at(3);
+/// assert_eq!(received.len(), 4);
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Schema {
     columns: Vec<Field>,

@@ -26,6 +26,9 @@
 //! inline, such as [`ibv_post_send`], are plain functions here. They call the provider directly, as
 //! in C, so loading at run time costs the data path nothing.
 
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("Farside needs 64-bit Linux");
+
 mod inline;
 mod library;
 mod loader;
@@ -42,3 +45,7 @@ pub use generated::types::*;
 pub use inline::*;
 pub use library::{CmLibrary, Library};
 pub use loader::LoadError;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

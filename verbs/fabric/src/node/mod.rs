@@ -28,6 +28,19 @@ use crate::{Deadline, Error, NodeId, Peer, PeerLost, Result, Sleep, lock};
 ///
 /// Clones are the same node. It leaves the job when the last clone, and the last window, table or
 /// endpoint made from it, is dropped. [`NodeBuilder`] has the settings.
+///
+/// ```
+/// use farside_fabric::Node;
+/// use std::time::Duration;
+///
+/// # fn main() -> farside_fabric::Result<()> {
+/// let node = Node::builder().peer_timeout(Duration::from_secs(30)).from_env_or_spawn(3)?;
+/// println!("node {} listens on {}", node.id(), node.address());
+/// assert_eq!(node.peers().len(), 2);
+/// node.barrier(Duration::from_secs(10))?;
+/// node.wait_for_copies(Duration::from_secs(10))
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Node(Arc<Shared>);
 

@@ -32,6 +32,27 @@ const LINGER: Duration = Duration::from_secs(10);
 /// - A peer that is lost is fenced, and its inbox stays readable.
 ///
 /// Dropping a window flushes it.
+///
+/// ```
+/// use farside_fabric::{Node, Window};
+/// use std::sync::atomic::Ordering::{Acquire, Relaxed};
+/// use std::time::Duration;
+///
+/// # fn main() -> farside_fabric::Result<()> {
+/// let (node, patience) = (Node::from_env_or_spawn(2)?, Duration::from_secs(10));
+/// let other = node.peers()[0].id();
+/// let mut window = Window::create(&node, "mailbox", 3)?;
+///
+/// // Writes land in order, so word 0 can say that the rest is there.
+/// for (at, words) in [(1, &[20, 22][..]), (0, &[1])] {
+///     window.wait_until(patience, |it| it.write(other, at, words).is_ok_and(|it| it.is_taken()))?;
+/// }
+/// window.wait_until(patience, |it| it.inbox(other).is_ok_and(|it| it[0].load(Acquire) == 1))?;
+/// assert_eq!(window.inbox(other)?[1..].iter().map(|it| it.load(Relaxed)).sum::<u64>(), 42);
+/// # drop(window);
+/// # node.wait_for_copies(patience)
+/// # }
+/// ```
 pub struct Window {
     /// Before `seats`, so that peers hear that we left before they see their links close.
     presence: Presence,
