@@ -35,7 +35,7 @@ pub(crate) fn run(node: &Node) -> Result<()> {
         })
         .create(node)?;
     let world = Comm::new(endpoint);
-    world.set_deadline(PATIENCE)?;
+    world.set_deadline(PATIENCE);
     ensure!(world.size() > 1, "the demo takes at least 2 processes");
     let say = |line: String| (world.rank() == 0).then(|| println!("{line}"));
 
@@ -118,13 +118,13 @@ fn agree_on_pi(node: &Node, world: &Comm) -> Result<(f64, String)> {
     let width = 1.0 / f64::from(STRIPS);
     let area = |strip| width * 4.0 / (1.0 + ((f64::from(strip) + 0.5) * width).powi(2));
     table.set(share, (world.rank().0..STRIPS).step_by(world.size() as usize).map(area).sum());
-    table.advance(step, 1);
+    table.advance_to(step, 1);
     table.put()?;
     table.wait_until(PATIENCE, |rows| rows.min(step) >= 1)?;
 
     let pi = table.rows().iter(share).map(|(_, share)| share).sum();
     table.set(total, pi);
-    table.advance(step, 2);
+    table.advance_to(step, 2);
     table.put()?;
     table.wait_until(PATIENCE, |rows| rows.min(step) >= 2)?;
 

@@ -45,7 +45,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Pass a counter by tag, call handlers, and agree on a result through a table
+    /// Pass a counter by tag, call handlers, agree through a table, and run the solver
     Demo {
         /// How many to start, when no launcher has
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(2..=64))]

@@ -6,7 +6,7 @@ use crate::{Error, Result};
 
 /// Settings for a [`Context`](crate::Context). One that is not set here comes from its environment
 /// variable, which is `on` or `off`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Settings {
     pools: Option<bool>,

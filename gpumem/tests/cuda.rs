@@ -23,7 +23,7 @@ fn run_again(message: &str, variables: &[(&str, &Path)]) {
 
 #[test]
 fn a_gpu_that_is_not_there_is_an_error_with_a_cure() {
-    for ordinal in [Context::cuda_devices(), usize::MAX] {
+    for ordinal in [Context::cuda_devices(), u32::MAX] {
         let Err(Error::NoDevice(problem)) = Context::cuda(ordinal) else { panic!("{ordinal}") };
         assert!(problem.contains("; "), "{problem}");
     }

@@ -68,12 +68,21 @@ pub enum Error {
     #[error("{0}")]
     Misuse(String),
 
+    /// An error of your own, as from a handler. See [`Error::other`].
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+
     /// Joining the job, connecting to a peer or finding one failed.
     #[error(transparent)]
     Fabric(FabricError),
 }
 
 impl Error {
+    /// Wraps any error, so that a handler can return it: `file.write_all(..).map_err(Error::other)`.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
     pub(crate) fn stalled(report: StallReport) -> Self {
         Self::TimedOut { waiting_for: report.waiting_for(), report: Some(Box::new(report)) }
     }

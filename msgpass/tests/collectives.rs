@@ -43,7 +43,7 @@ fn every_call() -> impl Iterator<Item = Call> {
 fn run<T: Send>(size: u32, driver: Driver, program: impl Fn(Comm, &Node) -> T + Sync) -> Vec<T> {
     run_job(size, driver, |node| {
         let world = Comm::world(&node).unwrap();
-        world.set_deadline(PATIENCE).unwrap();
+        world.set_deadline(PATIENCE);
         program(world, &node)
     })
 }
@@ -216,9 +216,9 @@ fn a_time_out_fails_that_collective_everywhere_and_not_the_next(driver: Driver) 
         for (call, count) in [(allreduce as Call, 1), (gather, 1), (allgather, LARGE)] {
             // Rank 0 gives up, and rank 2 comes only after that.
             if world.rank() == 0 {
-                world.set_deadline(PAUSE).unwrap();
+                world.set_deadline(PAUSE);
                 assert!(matches!(call(&world, 2, count), Err(Error::TimedOut { .. })));
-                world.set_deadline(PATIENCE).unwrap();
+                world.set_deadline(PATIENCE);
                 world.send(2, Tag(0), b"late").unwrap();
             } else {
                 if world.rank() == 2 {
@@ -237,9 +237,9 @@ fn a_rank_that_comes_after_the_other_gave_up_fails_though_it_finds_all_its_messa
     let gave_up = std::sync::Barrier::new(2);
     run(2, Driver::Shm, |world, _| {
         if world.rank() == 0 {
-            world.set_deadline(PAUSE).unwrap();
+            world.set_deadline(PAUSE);
             assert!(matches!(world.barrier(), Err(Error::TimedOut { .. })));
-            world.set_deadline(PATIENCE).unwrap();
+            world.set_deadline(PATIENCE);
         }
         gave_up.wait();
         if world.rank() == 1 {
@@ -350,13 +350,13 @@ fn different_calls_never_pass_for_each_other() {
             |comm| comm.allreduce(&mut [1_f32], Sum),
             |comm| comm.allgather(&[1_u32], &mut [0; 2]),
         ];
-        world.set_deadline(PAUSE).unwrap();
+        world.set_deadline(PAUSE);
         for other in others {
             let call = if world.rank() == 0 { other } else { |comm: &Comm| allreduce(comm, 0, 1) };
             call(&world).unwrap_err();
         }
         node.barrier(PATIENCE).unwrap();
-        world.set_deadline(PATIENCE).unwrap();
+        world.set_deadline(PATIENCE);
         allreduce(&world, 0, 1).unwrap();
     });
 }

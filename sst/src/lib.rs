@@ -17,7 +17,7 @@
 //! let mut table = Table::create(&node, "solver", schema)?;
 //!
 //! table.set(share, f64::from(node.id().0));
-//! table.advance(step, 1);
+//! table.advance_to(step, 1);
 //! table.put()?;
 //! table.wait_until(Duration::from_secs(10), |rows| rows.min(step) >= 1)?;
 //!

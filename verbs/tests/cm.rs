@@ -96,7 +96,7 @@ fn connected() -> [(Side, Connection); 2] {
 #[ignore = "needs an RDMA device"]
 fn both_ends_learn_addresses_and_private_data_and_receives_posted_beforehand_are_filled() {
     let [(mut near, mut client), (mut far, mut server)] = connected();
-    assert_eq!(server.private_data(), padded(b"question", Route::MAX_PRIVATE_DATA));
+    assert_eq!(server.private_data(), padded(b"question", Route::MAX_CONNECT_DATA));
     assert_eq!(client.private_data(), padded(b"answer", Incoming::MAX_ACCEPT_DATA));
     assert_eq!(client.peer_address(), server.local_address());
     assert_eq!(server.peer_address(), client.local_address());
@@ -277,7 +277,7 @@ fn private_data_arrives_whole_up_to_its_limit_and_is_refused_beyond() {
     let bytes: Vec<u8> = (1..=255).collect();
     let mut listener = listen();
     let address = listener.local_address();
-    let (mut near, client) = request(address, &bytes[..Route::MAX_PRIVATE_DATA]);
+    let (mut near, client) = request(address, &bytes[..Route::MAX_CONNECT_DATA]);
     let incoming = listener.wait(deadline()).unwrap();
     assert_eq!(incoming.private_data(), &bytes[..56]);
     let _server = accept(incoming, &bytes[..Incoming::MAX_ACCEPT_DATA]);

@@ -40,8 +40,8 @@ pub(crate) fn run(&Options { update }: &Options) -> Result<()> {
     }
     ensure!(
         !changed,
-        "the public API is not the one listed. A line with `-` may break programs; \
-         if the change is meant, run `cargo xtask api --update`"
+        "the public API is not the one listed. If the change is meant, and breaks no program, \
+         run `cargo xtask api --update`"
     );
     Ok(())
 }
@@ -105,11 +105,13 @@ fn line(item: &PublicItem, own: &str) -> String {
             continue;
         }
         let is_shown = match root {
-            None => ![own, "alloc", "core", "std"].contains(&module.as_str()),
+            None => module != own,
             Some(root) => root == own,
         };
         if is_shown {
-            line += &format!("{module}::");
+            // Types move among these three, which all re-export through `std`.
+            let is_std = root.is_none() && ["alloc", "core"].contains(&module.as_str());
+            line += &format!("{}::", if is_std { "std" } else { module });
         }
         root.get_or_insert(module);
     }
@@ -122,7 +124,11 @@ fn changes(before: &str, now: &str) -> Vec<String> {
         let lines = one.lines().filter(|line| !other.contains(line));
         lines.map(|line| format!("{sign} {line}")).collect::<Vec<_>>()
     };
-    [only_in(before, now, '-'), only_in(now, before, '+')].concat()
+    let mut changes = [only_in(before, now, '-'), only_in(now, before, '+')].concat();
+    if changes.is_empty() && !before.lines().eq(now.lines()) {
+        changes.push("an item has moved, as to an `impl` with other bounds".to_owned());
+    }
+    changes
 }
 
 #[cfg(test)]
@@ -136,9 +142,9 @@ mod tests {
     }
 
     #[test]
-    fn order_and_line_endings_are_no_change() {
-        assert!(
-            changes("pub struct A\r\npub struct B\r\n", "pub struct B\npub struct A\n").is_empty()
-        );
+    fn a_method_that_moves_under_another_bound_is_a_change_and_line_endings_are_none() {
+        let before = "impl<T> A<T>\npub fn f()\nimpl<T: Copy> A<T>\n";
+        assert_eq!(changes(before, "impl<T> A<T>\nimpl<T: Copy> A<T>\npub fn f()\n").len(), 1);
+        assert!(changes(&before.replace('\n', "\r\n"), before).is_empty());
     }
 }

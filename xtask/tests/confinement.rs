@@ -81,7 +81,7 @@ fn fill_a_table(node: &Node) -> Outcome<String> {
     let mut schema = Schema::new();
     let step = schema.counter("step");
     let mut table = Table::create(node, "confined", schema)?;
-    table.advance(step, 1);
+    table.advance_to(step, 1);
     table.put()?;
     table.wait_until(PATIENCE, |rows| rows.min(step) == 1)?;
     let carrier = table.transport(node.peers()[0].id())?.to_string();

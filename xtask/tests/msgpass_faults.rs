@@ -37,7 +37,7 @@ fn run(driver: Driver, (peer_timeout, finishers): (&str, usize), program: impl F
     if env::var_os(AS_NODE).is_some() {
         let node = Node::builder().transports([driver]).from_env_or_spawn(3).unwrap();
         let world = Comm::world(&node).unwrap();
-        world.set_deadline(PATIENCE).unwrap();
+        world.set_deadline(PATIENCE);
         let part = world.split(u32::from(world.rank() == VICTIM), 0).unwrap();
         node.barrier(PATIENCE).unwrap();
         program(Job { world, part, node });

@@ -30,7 +30,7 @@ fn registration(buffer: &Buffer<u32>) -> (usize, usize) {
 fn buffers_go_straight_from_one_pool_to_another_while_both_grow_and_are_trimmed() {
     run_job(2, Driver::Rdma, |node| {
         let (world, (context, pool)) = (Comm::world(&node).unwrap(), registered_pool(&node));
-        world.set_deadline(PATIENCE).unwrap();
+        world.set_deadline(PATIENCE);
         let stream = context.stream().unwrap();
         let mut messages = 0;
         for count in [5, 2] {
@@ -101,10 +101,19 @@ fn registered_device_memory_is_fit_for_a_nic_and_never_managed() {
 }
 
 #[test]
+#[ignore = "needs an RDMA device"]
+fn a_segment_is_whole_pages_whatever_the_size_of_its_buffer() {
+    run_job(1, Driver::Rdma, |node| {
+        let buffer = registered_pool(&node).1.alloc::<u8>(300_001).unwrap();
+        assert_eq!(buffer.message().unwrap().segment().unwrap().remote().len() % 4096, 0);
+    });
+}
+
+#[test]
 fn the_same_calls_send_the_buffers_of_a_pool_that_is_not_registered() {
     run_job(2, Driver::Shm, |node| {
         let (world, context) = (Comm::world(&node).unwrap(), Context::host().unwrap());
-        world.set_deadline(PATIENCE).unwrap();
+        world.set_deadline(PATIENCE);
         let mut buffer = context.pool(Kind::Pinned).create().unwrap().alloc::<u32>(WORDS).unwrap();
         assert!(!buffer.is_registered() && buffer.message().unwrap().segment().is_none());
         if world.rank() == 0 {

@@ -48,7 +48,7 @@ fn finish(mut node: Child) -> Vec<String> {
 fn wait_on(victim: u32, driver: Driver) {
     let node = Node::builder().transports([driver]).from_env_or_spawn(5).unwrap();
     let world = Comm::world(&node).unwrap();
-    world.set_deadline(PATIENCE).unwrap();
+    world.set_deadline(PATIENCE);
     let mut schema = Schema::new();
     let step = schema.counter("step");
     let mut table = Table::create(&node, "doomed", schema).unwrap();

@@ -82,7 +82,7 @@ impl Member {
     fn write_until_cast_out(&mut self) {
         for round in (1..).take_while(|_| self.node.peer(FIRST).is_ok()) {
             self.table.set(self.value, [round; WORDS]);
-            self.table.advance(self.step, round);
+            self.table.advance_to(self.step, round);
             self.table.put().unwrap();
         }
     }
@@ -132,7 +132,7 @@ impl Member {
 
     fn put_and_confirm(&mut self, to: NodeId, deadline: Duration) -> Confirmation {
         let count = self.table.rows().get(self.node.id(), self.step) + 1;
-        self.table.advance(self.step, count);
+        self.table.advance_to(self.step, count);
         self.table.put_and_confirm(&Selection::all().to([to]), deadline).unwrap().remove(0).1
     }
 }

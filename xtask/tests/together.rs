@@ -44,7 +44,7 @@ fn a_thread_asleep_on_its_table_still_answers_messages(driver: Driver) {
             thread::sleep(Duration::from_millis(100));
             world.endpoint().send(NodeId(1), PING, b"").unwrap();
             world.endpoint().wait_until(PATIENCE, || ponged.try_recv().is_ok()).unwrap();
-            table.advance(step, 1);
+            table.advance_to(step, 1);
             table.put().unwrap();
         }
         table.wait_until(2 * PATIENCE, |rows| rows.max(step) == 1).unwrap();
@@ -81,7 +81,7 @@ fn small_messages_and_puts_on_shared_memory_allocate_nothing() {
         spares.push(outgoing);
 
         first.table.set(first.value, [n; 4]);
-        first.table.advance(first.step, n);
+        first.table.advance_to(first.step, n);
         first.table.put().unwrap();
         second.table.wait_until(PATIENCE, |rows| rows.max(second.step) == n).unwrap();
         assert_eq!(second.table.rows().get(NodeId(0), second.value), [n; 4]);

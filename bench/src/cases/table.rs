@@ -40,7 +40,7 @@ impl<const WORDS: usize> PingPong<WORDS> {
         if WORDS > 0 {
             self.table.set(self.value, [round; WORDS]);
         }
-        self.table.advance(self.step, round);
+        self.table.advance_to(self.step, round);
         Ok(self.table.put()?)
     }
 

@@ -96,7 +96,7 @@ impl Carrier for Borrowed {
 
     #[inline]
     fn receive(&mut self, Ends { world, other, touch, .. }: &Ends, round: u64) -> Result<bool> {
-        let count = world.recv(*other, TIMED, &mut self.0)?.count();
+        let count = world.recv(*other, TIMED, &mut self.0)?.byte_len();
         Ok(touch.finds(&self.0[..count], self.0.len(), round))
     }
 }
@@ -118,7 +118,7 @@ impl<B: OwnedBuffer + BufferMut + DerefMut<Target = [u8]>> Carrier for Owned<B> 
         let buffer = self.0.take().context("an earlier receive failed")?;
         let (buffer, status) = world.start_recv(*other, TIMED, buffer)?.wait()?;
         let buffer = self.0.insert(buffer);
-        Ok(touch.finds(&buffer[..status.count()], buffer.len(), round))
+        Ok(touch.finds(&buffer[..status.byte_len()], buffer.len(), round))
     }
 }
 

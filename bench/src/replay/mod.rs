@@ -91,7 +91,7 @@ fn replay(events: &[Event]) -> Result<Report> {
             Action::Free { allocation } => drop(live.remove(&allocation)),
         }
         let usage = usage();
-        levels.push(Level { live: usage.in_use.now, reserved: usage.reserved.now });
+        levels.push(Level { live: usage.live.now, reserved: usage.reserved.now });
     }
 
     Ok(Report {
@@ -99,7 +99,7 @@ fn replay(events: &[Event]) -> Result<Report> {
         driver: "simulated",
         events: events.len(),
         streams: streams.len(),
-        peak_live: usage().in_use.peak,
+        peak_live: usage().live.peak,
         peak_reserved: usage().reserved.peak,
         levels,
     })

@@ -133,7 +133,7 @@ impl<'a> Session<'a> {
                 Ok(())
             })
             .create(node)?;
-        endpoint.set_deadline(PATIENCE)?;
+        endpoint.set_deadline(PATIENCE);
 
         let ranks = (0..).map(Rank).zip(endpoint.members().iter().map(|peer| peer.id()));
         let pairs = ranks.filter(|&(_, id)| id != us).map(|(rank, id)| {
@@ -229,7 +229,7 @@ impl<'a> Session<'a> {
                 0 => {
                     let request = comm.start_recv(from, Tag::ANY, SharedBuffer::zeroed(room)?)?;
                     let (buffer, status) = request.wait()?;
-                    (buffer[..status.count()].to_vec(), status)
+                    (buffer[..status.byte_len()].to_vec(), status)
                 }
                 1 | 2 => comm.start_recv(from, Tag::ANY, vec![0; room])?.wait()?,
                 3 | 4 => {
@@ -239,7 +239,7 @@ impl<'a> Session<'a> {
                 }
                 _ => comm.recv_vec(from, Tag::ANY)?,
             };
-            let message = &message[..status.count()];
+            let message = &message[..status.byte_len()];
             if status.tag() == LAST_WORD {
                 pair.is_over = message == last_word(&pair.incoming, true);
                 let is_whole = pair.is_over || message == last_word(&pair.incoming, false);

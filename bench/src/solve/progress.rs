@@ -57,8 +57,8 @@ impl Progress {
     pub(super) fn publish(&mut self, step: Step) -> Result<()> {
         let percent = 100.0 * step.residual.log(self.tolerance).clamp(0.0, 1.0);
         self.table.set(self.columns.residual, step.our_residual);
-        self.table.advance(self.columns.iteration, step.iteration.into());
-        self.table.advance(self.columns.percent, percent as u64);
+        self.table.advance_to(self.columns.iteration, step.iteration.into());
+        self.table.advance_to(self.columns.percent, percent as u64);
         self.table.put_only(&self.to_rank_0)?;
         self.show();
         Ok(())

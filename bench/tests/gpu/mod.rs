@@ -43,7 +43,7 @@ fn a_trace_that_a_ledger_recorded_on_two_streams_replays_to_the_same_peaks() {
     let usage = context.ledger().report().of(Kind::Device);
     assert_eq!(
         [&report["peak_live"], &report["peak_reserved"], &report["streams"]],
-        [usage.in_use.peak, usage.reserved.peak, 2]
+        [usage.live.peak, usage.reserved.peak, 2]
     );
 }
 

@@ -50,7 +50,9 @@ impl<T: Pod> Buffer<T> {
     fn prepare_export(&self, needed: Kind) -> Result<()> {
         let kind = self.kind();
         if kind != needed || !matches!(self.memory.origin, Origin::Own(_)) {
-            let problem = format!("that takes {needed} memory of this process's, and not {kind}");
+            let problem = format!(
+                "that takes {needed} memory straight from `Context::alloc`, and this is {kind} memory"
+            );
             return Err(Error::Misuse(problem));
         }
         self.memory.conflicts(Access::Write).iter().try_for_each(Mark::wait)

@@ -7,12 +7,18 @@ use std::ptr::{self, NonNull};
 
 use nix::sys::mman::{MapFlags, ProtFlags, mlock, mmap_anonymous, munmap};
 use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{SysconfVar, sysconf};
 
 use super::{ALIGNMENT, Address, Refusal};
 use crate::{Error, Result};
 
 /// Below this, ordinary memory comes from the program's allocator, and not as pages of its own.
 const SMALL: usize = 64 << 10;
+
+pub(crate) fn page_size() -> Result<usize> {
+    let size = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().and_then(|it| it.try_into().ok());
+    size.ok_or_else(|| Error::driver("find the size of a page", "the system does not say"))
+}
 
 fn small(bytes: usize) -> Option<Layout> {
     Layout::from_size_align(bytes, ALIGNMENT).ok().filter(|_| (1..SMALL).contains(&bytes))

@@ -26,13 +26,13 @@ use crate::{Error, Kind, OutOfMemory, Result};
 /// # use farside_gpumem::{Context, Kind};
 /// let context = Context::host()?;
 /// let forgotten = context.alloc::<u64>(Kind::Host, 100)?;
-/// assert_eq!(context.ledger().report().of(Kind::Host).in_use.now, 800);
+/// assert_eq!(context.ledger().report().of(Kind::Host).live.now, 800);
 /// let leaks = context.ledger().check_leaks().unwrap_err();
 /// assert!(leaks.to_string().contains("800 bytes of host memory in 1 buffer, allocated at"));
 /// # Ok::<_, farside_gpumem::Error>(())
 /// ```
 pub struct Ledger {
-    in_use: [Meter; Kind::ALL.len()],
+    live: [Meter; Kind::ALL.len()],
     reserved: [Meter; Kind::ALL.len()],
     page_locked: Meter,
     host: Meter,
@@ -88,14 +88,14 @@ impl Meter {
 
 impl Ledger {
     pub(crate) fn new() -> Self {
-        let (in_use, reserved, page_locked, host, recorder, books) = Default::default();
-        Self { in_use, reserved, page_locked, host, recorder, books }
+        let (live, reserved, page_locked, host, recorder, books) = Default::default();
+        Self { live, reserved, page_locked, host, recorder, books }
     }
 
     /// The figures now, with their peaks. It prints as a table.
     pub fn report(&self) -> Report {
         let usage =
-            |n: usize| Usage { in_use: self.in_use[n].read(), reserved: self.reserved[n].read() };
+            |n: usize| Usage { live: self.live[n].read(), reserved: self.reserved[n].read() };
         let kinds = std::array::from_fn(usage);
         Report { kinds, page_locked: self.page_locked.read(), host: self.host.read() }
     }
@@ -156,13 +156,13 @@ impl Ledger {
 
     #[inline]
     pub(crate) fn count_in(&self, address: Address, bytes: usize, kind: Kind, stream: u64) {
-        self.in_use[kind.index()].add(bytes);
+        self.live[kind.index()].add(bytes);
         self.recorder.note(kind, (Action::Alloc, address, bytes, stream));
     }
 
     #[inline]
     pub(crate) fn count_out(&self, address: Address, bytes: usize, kind: Kind, stream: u64) {
-        self.in_use[kind.index()].subtract(bytes);
+        self.live[kind.index()].subtract(bytes);
         self.recorder.note(kind, (Action::Free, address, bytes, stream));
     }
 
@@ -208,7 +208,7 @@ impl Ledger {
         Error::OutOfMemory(Box::new(OutOfMemory {
             kind,
             asked,
-            live: rivals.clone().map(|usage| usage.in_use.now).sum(),
+            live: rivals.clone().map(|usage| usage.live.now).sum(),
             cached: rivals.map(|usage| usage.cached()).sum(),
             largest_free: alike.map(|pool| pool.usage().largest_free).max().unwrap_or(0),
             top: self.live().into_iter().filter(|it| compete(it.kind, kind)).take(SHOWN).collect(),

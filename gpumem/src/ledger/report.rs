@@ -20,7 +20,7 @@ pub struct Gauge {
 #[non_exhaustive]
 pub struct Usage {
     /// What live buffers asked for.
-    pub in_use: Gauge,
+    pub live: Gauge,
     /// What the driver has been asked for.
     pub reserved: Gauge,
 }
@@ -28,7 +28,7 @@ pub struct Usage {
 impl Usage {
     /// What pools hold that no buffer asked for.
     pub fn cached(&self) -> usize {
-        self.reserved.now.saturating_sub(self.in_use.now)
+        self.reserved.now.saturating_sub(self.live.now)
     }
 }
 
@@ -67,8 +67,8 @@ impl fmt::Display for Report {
         };
         row(&"bytes", [&"in use", &"peak in use", &"cached", &"reserved", &"peak reserved"])?;
         for (kind, usage) in Kind::ALL.iter().zip(self.kinds).filter(|it| it.1.reserved.peak > 0) {
-            let Usage { in_use, reserved } = usage;
-            row(kind, [&in_use.now, &in_use.peak, &usage.cached(), &reserved.now, &reserved.peak])?;
+            let Usage { live, reserved } = usage;
+            row(kind, [&live.now, &live.peak, &usage.cached(), &reserved.now, &reserved.peak])?;
         }
         row(&"all page-locked", [&"", &"", &"", &self.page_locked.now, &self.page_locked.peak])?;
         row(&"all on the host", [&"", &"", &"", &self.host.now, &self.host.peak])

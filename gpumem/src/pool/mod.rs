@@ -30,7 +30,7 @@ use crate::{Buffer, Context, Error, Kind, Result, Stream};
 /// let pool = context.pool(Kind::Pinned).limit(1 << 20).create()?;
 /// let first = pool.alloc::<u32>(1000)?.as_ptr();
 /// assert_eq!(pool.alloc::<u32>(1000)?.as_ptr(), first);
-/// pool.flush()?;
+/// pool.release()?;
 /// assert_eq!(pool.usage().reserved, 0);
 /// # Ok::<_, farside_gpumem::Error>(())
 /// ```
@@ -91,7 +91,8 @@ impl Pool {
     }
 
     /// Waits until the streams are done with what was freed, and gives back all that it can.
-    pub fn flush(&self) -> Result<()> {
+    #[doc(alias = "flush_device", alias = "flush_pinned")]
+    pub fn release(&self) -> Result<()> {
         self.0.flush()
     }
 

@@ -82,8 +82,13 @@ impl Supply {
             }
             Growth::Exact => size,
         };
+        let unit = ALIGNMENT;
+        // Some hosts register only whole pages.
+        #[cfg(feature = "verbs")]
+        let unit = if self.domain.is_some() { crate::driver::pages::page_size()? } else { unit };
+        let size = size.next_multiple_of(unit);
         self.check_limit(size)?;
-        let roomy = usual.min((self.limit - self.reserved) / ALIGNMENT * ALIGNMENT).max(size);
+        let roomy = usual.min((self.limit - self.reserved) / unit * unit).max(size);
         let memory = match self.add_segment(context, roomy) {
             Err(Refusal::Exhausted(_)) if roomy > size => self.add_segment(context, size),
             memory => memory,

@@ -23,8 +23,8 @@ fn each_kind_has_its_own_figures_and_peaks(rig: &Rig) -> Result<()> {
     }
     for (n, kind) in (1..).zip(rig.kinds()) {
         let usage = rig.context.ledger().report().of(kind);
-        assert_eq!((usage.in_use.now, usage.in_use.peak), (200 * n, 200 * n + 1000), "{kind}");
-        assert_eq!((usage.reserved, usage.cached()), (usage.in_use, 0), "{kind}");
+        assert_eq!((usage.live.now, usage.live.peak), (200 * n, 200 * n + 1000), "{kind}");
+        assert_eq!((usage.reserved, usage.cached()), (usage.live, 0), "{kind}");
     }
     Ok(())
 }
@@ -48,7 +48,7 @@ fn what_a_pool_caches_is_apart_from_what_is_in_use(rig: &Rig) -> Result<()> {
         let _kept = pool.alloc::<u8>(1000)?;
         drop(pool.alloc::<u8>(500)?);
         let (usage, reserved) = (rig.context.ledger().report().of(kind), pool.usage().reserved);
-        assert_eq!((usage.in_use.now, usage.in_use.peak), (1000, 1500));
+        assert_eq!((usage.live.now, usage.live.peak), (1000, 1500));
         assert_eq!((usage.reserved.now, usage.cached()), (reserved, reserved - 1000));
     }
     Ok(())

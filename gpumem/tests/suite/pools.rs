@@ -15,7 +15,7 @@ on_every_driver! {
     a_block_is_split_and_merged_again,
     a_pool_stays_within_its_limit,
     a_limit_of_nothing_gives_nothing,
-    trim_and_flush_give_back_only_what_is_free,
+    trim_and_release_give_back_only_what_is_free,
     a_full_pool_waits_for_pending_frees,
     running_out_says_where_the_memory_went,
     a_freed_block_is_kept_for_every_stream_that_still_reads_it,
@@ -105,7 +105,7 @@ fn a_limit_of_nothing_gives_nothing(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-fn trim_and_flush_give_back_only_what_is_free(rig: &Rig) -> Result<()> {
+fn trim_and_release_give_back_only_what_is_free(rig: &Rig) -> Result<()> {
     let stream = rig.context.stream()?;
     for (kind, pool) in rig.pool_kinds().zip(rig.pools()?) {
         // No less than a pool grows by.
@@ -118,11 +118,11 @@ fn trim_and_flush_give_back_only_what_is_free(rig: &Rig) -> Result<()> {
             assert_eq!(pool.usage().reserved, pieces * piece, "{kind}, keeping {keep}");
         }
         drop(pool.alloc_on::<u8>(&stream, piece)?);
-        pool.flush()?;
+        pool.release()?;
         assert_eq!(pool.usage().reserved, piece);
         assert!(kept.to_vec()? == vec![3; piece]);
         drop(kept);
-        pool.flush()?;
+        pool.release()?;
         assert_empty(&rig.context);
     }
     Ok(())

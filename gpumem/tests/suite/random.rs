@@ -48,7 +48,7 @@ impl Program {
             91..93 => stream.wait_for(&self.streams[0])?,
             93 => stream.synchronize()?,
             94..97 => pool.trim(self.random.usize(..64 * KIB))?,
-            97 => pool.flush()?,
+            97 => pool.release()?,
             _ => *self.streams.last_mut().unwrap() = self.context.stream()?,
         }
         self.streams.rotate_left(1);
@@ -142,8 +142,8 @@ impl Program {
         assert_eq!(spans.len(), self.live.len());
         assert!(spans.iter().zip(spans.keys().skip(1)).all(|((at, len), next)| at + len <= *next));
         let report = self.context.ledger().report();
-        let in_use: usize = Kind::ALL.iter().map(|&kind| report.of(kind).in_use.now).sum();
-        assert_eq!(in_use, spans.values().sum::<usize>());
+        let live: usize = Kind::ALL.iter().map(|&kind| report.of(kind).live.now).sum();
+        assert_eq!(live, spans.values().sum::<usize>());
     }
 }
 
@@ -153,7 +153,7 @@ fn run(device: impl Fn() -> Simulator, settings: Settings, limit: usize) -> Resu
     for seed in 0..SEEDS {
         println!("seed {seed}");
         let simulator = device();
-        let context = simulator.context_with(settings)?;
+        let context = simulator.context_with(settings.clone())?;
         let pool = |kind| context.pool(kind).limit(limit).create();
         let mut program = Program {
             random: fastrand::Rng::with_seed(seed),
@@ -169,7 +169,7 @@ fn run(device: impl Fn() -> Simulator, settings: Settings, limit: usize) -> Resu
         for Modelled { buffer, contents, .. } in program.live.drain(..) {
             assert!(buffer.to_vec()? == contents, "{buffer:?} is spoilt");
         }
-        program.pools.iter().try_for_each(Pool::flush)?;
+        program.pools.iter().try_for_each(Pool::release)?;
         assert_empty(&context);
         refusals += program.refusals;
         drop((program, context));

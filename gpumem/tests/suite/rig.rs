@@ -86,7 +86,7 @@ pub(crate) fn assert_empty(context: &Context) {
     context.ledger().check_leaks().unwrap();
     for &kind in Kind::ALL {
         let usage = context.ledger().report().of(kind);
-        assert_eq!((usage.in_use.now, usage.reserved.now), (0, 0), "{kind}");
+        assert_eq!((usage.live.now, usage.reserved.now), (0, 0), "{kind}");
     }
 }
 

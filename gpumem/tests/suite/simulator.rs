@@ -75,7 +75,7 @@ fn device_memory_that_is_not_there_is_refused() -> Result<()> {
             "unmapped" => pool.alloc(8)?.as_ptr(),
             _ => alive.as_ptr(),
         };
-        pool.flush()?;
+        pool.release()?;
         assert!(simulator.launch(&context.stream()?, pointer, 8).is_err(), "{case}");
         assert_fault(&simulator, "there is no memory");
     }

@@ -4,6 +4,11 @@ mod loan;
 mod shared;
 mod space;
 
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use farside_fabric::verbs::HostSlice;
+
 pub(crate) use loan::{Keep, Loan, LoanMut};
 pub(crate) use sealed::Seal;
 pub use shared::SharedBuffer;
@@ -12,7 +17,7 @@ pub(crate) use space::{Aliased, space_for, space_in, unpack};
 /// Plain data to send: a slice, array, vector, `Box<[T]>`, `Arc<[T]>` or [`SharedBuffer`], or a
 /// `HostSlice` of `farside-verbs`, such as the `message` of a `farside-gpumem` buffer.
 ///
-/// Its elements are of the [`Pod`](crate::Pod) type `Self::Element`.
+/// Its elements are of the [`Pod`] type `Self::Element`.
 pub trait Buffer: sealed::Buffer {}
 
 /// Plain data to receive into. For a vector, that is the elements that it already has.
@@ -22,9 +27,26 @@ pub trait BufferMut: Buffer + sealed::BufferMut {}
 /// [`SharedBuffer`]. Its elements stay where they are when it moves.
 pub trait OwnedBuffer: Buffer + sealed::Owned + Send + 'static {}
 
-impl<B: sealed::Buffer + ?Sized> Buffer for B {}
-impl<B: sealed::BufferMut + ?Sized> BufferMut for B {}
-impl<B: Buffer + sealed::Owned + Send + 'static> OwnedBuffer for B {}
+impl<T: Pod> Buffer for [T] {}
+impl<T: Pod, const N: usize> Buffer for [T; N] {}
+impl<T: Pod> Buffer for Vec<T> {}
+impl<T: Pod> Buffer for Box<[T]> {}
+impl<T: Pod> Buffer for Arc<[T]> {}
+impl<T: Pod> Buffer for SharedBuffer<T> {}
+impl<T: Pod> Buffer for HostSlice<&[T]> {}
+impl<T: Pod> Buffer for HostSlice<&mut [T]> {}
+
+impl<T: Pod> BufferMut for [T] {}
+impl<T: Pod, const N: usize> BufferMut for [T; N] {}
+impl<T: Pod> BufferMut for Vec<T> {}
+impl<T: Pod> BufferMut for Box<[T]> {}
+impl<T: Pod> BufferMut for SharedBuffer<T> {}
+impl<T: Pod> BufferMut for HostSlice<&mut [T]> {}
+
+impl<T: Pod + Send> OwnedBuffer for Vec<T> {}
+impl<T: Pod + Send> OwnedBuffer for Box<[T]> {}
+impl<T: Pod + Send + Sync> OwnedBuffer for Arc<[T]> {}
+impl<T: Pod + Send> OwnedBuffer for SharedBuffer<T> {}
 
 pub(crate) mod sealed {
     use std::sync::Arc;

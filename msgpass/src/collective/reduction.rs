@@ -29,7 +29,7 @@
 #[doc(alias = "MPI_Op", alias = "MPI_Op_create")]
 pub trait Reduction<T>: sealed::Apply<T> {}
 
-impl<T, R: sealed::Apply<T>> Reduction<T> for R {}
+impl<T, F: Fn(T, T) -> T> Reduction<T> for F {}
 
 mod sealed {
     pub trait Apply<T> {
@@ -86,6 +86,8 @@ pub struct BitXor;
 
 macro_rules! reductions {
     ($element:ty, |$left:ident, $right:ident| $($reduction:ident => $result:expr,)*) => {$(
+        impl Reduction<$element> for $reduction {}
+
         impl sealed::Apply<$element> for $reduction {
             const NAME: &'static str = concat!(stringify!($element), " ", stringify!($reduction));
 

@@ -66,7 +66,7 @@ impl Comm {
         let engine = &mut *self.endpoint.engine()?;
         match engine.receive_at_once(pattern, space) {
             None => Ok(self.receive(engine, pattern, space, Location::caller())?.0),
-            Some(caught) => self.roster.status(Some(caught.receipt), space.unit),
+            Some(caught) => self.roster.status(Some(caught.receipt)),
         }
     }
 
@@ -114,6 +114,6 @@ impl Comm {
         engine.catch_up_for(pattern);
         let id = engine.protocol.post(pattern, space, site);
         let (receipt, made) = engine.run(id)?;
-        Ok((self.roster.status(receipt, space.unit)?, made))
+        Ok((self.roster.status(receipt)?, made))
     }
 }

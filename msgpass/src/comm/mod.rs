@@ -18,7 +18,7 @@ pub(crate) use roster::{Lease, Roster};
 pub use scope::Scope;
 
 use crate::stall::Traffic;
-use crate::{Deadline, Endpoint, Node, Peer, Result};
+use crate::{Deadline, Endpoint, Node, NodeId, Peer, Result};
 
 /// A fixed group of processes, with ranks from 0, that send each other tagged messages.
 ///
@@ -102,6 +102,11 @@ impl Comm {
         Ok(self.endpoint.members()[self.roster.member(rank.into())?.0.index()])
     }
 
+    /// The rank of a node, such as one that an error names, if it has one here.
+    pub fn rank_of(&self, node: NodeId) -> Option<Rank> {
+        self.roster.rank_of(self.endpoint.member(node).ok()?)
+    }
+
     /// The name of the transport that reaches a rank: `shm`, `rdma`, `tcp`, `self` or your own.
     pub fn transport(&self, rank: impl Into<Rank>) -> Result<&str> {
         self.endpoint.transport(self.peer(rank)?.id())
@@ -117,9 +122,10 @@ impl Comm {
         &self.endpoint
     }
 
-    /// Limits each later wait. See [`Endpoint::set_deadline`].
-    pub fn set_deadline(&self, deadline: impl Into<Deadline>) -> Result<()> {
-        self.endpoint.set_deadline(deadline)
+    /// Limits each later wait on this communicator, as [`Endpoint::set_deadline`] does. Those that
+    /// are made from it later start with the same.
+    pub fn set_deadline(&self, deadline: impl Into<Deadline>) {
+        self.endpoint.set_deadline(deadline);
     }
 
     /// Waits until all that was sent has reached the peers that are still there.

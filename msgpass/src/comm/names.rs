@@ -28,6 +28,7 @@ impl fmt::Display for Rank {
 
 /// Whom a receive accepts a message from. Calls take a [`Rank`] or a bare `u32` too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Source {
     /// Whichever rank's message arrived first.
     #[doc(alias = "MPI_ANY_SOURCE")]
@@ -68,6 +69,7 @@ impl fmt::Display for Tag {
 
 /// The tags that a receive accepts. Calls take a [`Tag`] too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TagFilter {
     /// Every tag.
     Any,
@@ -89,8 +91,6 @@ pub struct Status {
     pub(crate) source: Rank,
     pub(crate) tag: Tag,
     pub(crate) bytes: usize,
-    /// The size of an element.
-    pub(crate) unit: usize,
 }
 
 impl Status {
@@ -106,10 +106,16 @@ impl Status {
         self.tag
     }
 
-    /// The number of elements. A probe knows no type, and counts bytes.
+    /// The message's length in bytes.
+    #[inline]
+    pub fn byte_len(&self) -> usize {
+        self.bytes
+    }
+
+    /// Its length in whole elements of `T`. Of a type with no size, there are none.
     #[inline]
     #[doc(alias = "MPI_Get_count")]
-    pub fn count(&self) -> usize {
-        self.bytes.checked_div(self.unit).unwrap_or(0)
+    pub fn count<T>(&self) -> usize {
+        self.bytes.checked_div(size_of::<T>()).unwrap_or(0)
     }
 }

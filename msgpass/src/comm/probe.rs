@@ -17,7 +17,7 @@ impl Comm {
         let pattern = self.roster.pattern(from.into(), tag.into())?;
         let mut engine = self.endpoint.engine()?;
         engine.catch_up_for(pattern);
-        self.roster.status(Some(engine.wait_for_message(pattern, Location::caller())?.1), 1)
+        self.roster.status(Some(engine.wait_for_message(pattern, Location::caller())?.1))
     }
 
     /// As [`probe`](Self::probe), without waiting.
@@ -31,7 +31,7 @@ impl Comm {
         let mut engine = self.endpoint.engine()?;
         let moved = engine.steps();
         let found = engine.look_for_message(pattern, moved)?;
-        found.map(|(_, receipt)| self.roster.status(Some(receipt), 1)).transpose()
+        found.map(|(_, receipt)| self.roster.status(Some(receipt))).transpose()
     }
 
     /// As [`probe`](Self::probe), and keeps the message from every other receive.
@@ -46,7 +46,7 @@ impl Comm {
         let mut engine = self.endpoint.engine()?;
         engine.catch_up_for(pattern);
         let message = engine.wait_for_message(pattern, Location::caller())?;
-        let status = self.roster.status(Some(message.1), 1)?;
+        let status = self.roster.status(Some(message.1))?;
         engine.protocol.reserve(message.0);
         Ok(Probed { comm: self, message: Some(message), status })
     }
@@ -62,7 +62,7 @@ impl Comm {
         let mut engine = self.endpoint.engine()?;
         let moved = engine.steps();
         let Some(message) = engine.look_for_message(pattern, moved)? else { return Ok(None) };
-        let status = self.roster.status(Some(message.1), 1)?;
+        let status = self.roster.status(Some(message.1))?;
         engine.protocol.reserve(message.0);
         Ok(Some(Probed { comm: self, message: Some(message), status }))
     }
@@ -119,7 +119,7 @@ impl Probed<'_> {
         let mut engine = self.comm.endpoint.engine()?;
         let message = self.message.take().expect("it is received once");
         let id = engine.protocol.post_reserved(message, space, site);
-        Ok((Status { unit: space.unit, ..self.status }, engine.run(id)?.1))
+        Ok((self.status, engine.run(id)?.1))
     }
 }
 

@@ -45,7 +45,7 @@ pub struct Request<'a, B> {
 #[derive(Clone, Copy, Debug)]
 enum Kind {
     Send(Status),
-    Receive { unit: usize },
+    Receive,
 }
 
 impl Comm {
@@ -206,7 +206,7 @@ impl<'a, B> Holding<'a, B> {
         site: Site,
         on_start: impl FnOnce(&Engine, OperationId),
     ) -> Result<Request<'a, B>> {
-        let (comm, kind) = (self.comm, Kind::Receive { unit: space.unit });
+        let (comm, kind) = (self.comm, Kind::Receive);
         let pattern = comm.roster.pattern(from, tag)?;
         let engine = &mut *comm.endpoint.engine()?;
         engine.catch_up_for(pattern);
@@ -248,13 +248,13 @@ impl<B> Request<'_, B> {
     pub fn wait(mut self) -> Result<(B, Status)> {
         let status = match (self.operation, self.kind) {
             (None, Kind::Send(status)) => status,
-            (Some(id), Kind::Receive { unit }) => {
+            (Some(id), Kind::Receive) => {
                 let receipt = self.comm.endpoint.engine()?.protocol.collect_if_received(id);
                 if receipt.is_none() {
                     return self.wait_for_operation();
                 }
                 self.operation = None;
-                self.comm.roster.status(receipt, unit)?
+                self.comm.roster.status(receipt)?
             }
             _ => return self.wait_for_operation(),
         };
@@ -271,7 +271,7 @@ impl<B> Request<'_, B> {
         {
             self.operation = None;
             if let Some(caught) = engine.receive_at_once(pattern, space) {
-                let status = self.comm.roster.status(Some(caught.receipt), space.unit)?;
+                let status = self.comm.roster.status(Some(caught.receipt))?;
                 return Ok((self.take_buffer(), status));
             }
             id = *self.operation.insert(engine.protocol.post(pattern, space, site));
@@ -312,7 +312,7 @@ impl<B> Request<'_, B> {
         }
         let status = match self.kind {
             Kind::Send(status) => status,
-            Kind::Receive { unit } => self.comm.roster.status(receipt, unit)?,
+            Kind::Receive => self.comm.roster.status(receipt)?,
         };
         Ok((self.take_buffer(), status))
     }

@@ -74,10 +74,10 @@ impl Roster {
     }
 
     #[inline(always)]
-    pub(crate) fn status(&self, receipt: Option<Receipt>, unit: usize) -> Result<Status> {
+    pub(crate) fn status(&self, receipt: Option<Receipt>) -> Result<Status> {
         let status = |Receipt { label, length, .. }| match label.topic {
             Topic::Tag(tag) => {
-                Some(Status { source: self.rank_of(label.from)?, tag, bytes: length, unit })
+                Some(Status { source: self.rank_of(label.from)?, tag, bytes: length })
             }
             Topic::Round(_) => None,
         };
@@ -87,7 +87,7 @@ impl Roster {
     /// The status of one of our own sends.
     #[inline(always)]
     pub(crate) fn sent<T>(&self, tag: Tag, elements: &[T]) -> Status {
-        Status { source: self.rank, tag, bytes: size_of_val(elements), unit: size_of::<T>() }
+        Status { source: self.rank, tag, bytes: size_of_val(elements) }
     }
 
     #[cold]

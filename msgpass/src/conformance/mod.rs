@@ -53,7 +53,7 @@ pub fn check_bulk<T: Bulk>(
 }
 
 /// [`check`] and [`check_bulk`] with other settings.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Kit {
     patience: Duration,

@@ -1,6 +1,8 @@
 //! Checks that an armed transport wakes its sleeper.
 
 use std::os::fd::AsFd;
+use std::thread;
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -18,7 +20,11 @@ pub(super) fn check(rig: &mut Rig) -> Verdict {
     let Some(&first) = lanes.first() else { return Ok(()) };
 
     rig.watch.stage("sending to a node that sleeps");
-    for lane in std::iter::repeat_n(first, rig.kit.frames).chain(lanes) {
+    for _ in 0..rig.kit.frames {
+        woken_by_a_frame(rig, first)?;
+    }
+    for lane in lanes {
+        fall_asleep(rig, lane.to);
         woken_by_a_frame(rig, lane)?;
     }
 
@@ -26,11 +32,23 @@ pub(super) fn check(rig: &mut Rig) -> Verdict {
     let length = long(rig);
     for _ in 0..2 {
         if flood(rig, first, length)? {
+            fall_asleep(rig, first.from);
             sleep_until(rig, first.from, "room", |_| Ok(()), |rig| rig.offer(first, &[length]))?;
         }
         rig.settle()?;
     }
     Ok(())
+}
+
+/// Sits through a few short naps, since a transport may rely on its descriptor only after those.
+fn fall_asleep(rig: &mut Rig, sleeper: usize) {
+    const LONGEST: Duration = Duration::from_millis(20);
+    for _ in 0..2 {
+        match rig.stations[sleeper].call("arm", |transport| transport.arm()) {
+            Sleep::AtMost(nap) if nap <= LONGEST => thread::sleep(nap),
+            _ => return,
+        }
+    }
 }
 
 fn woken_by_a_frame(rig: &mut Rig, lane: Lane) -> Verdict {

@@ -3,6 +3,7 @@
 mod builder;
 mod handler;
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::panic::Location;
 use std::sync::Arc;
@@ -55,6 +56,8 @@ use crate::{Buffer, Deadline, Error, FabricError, NodeId, Peer, Result, Sleep};
 pub struct Endpoint {
     engine: Served<Engine>,
     pub(crate) facts: Arc<Facts>,
+    /// Each communicator has its own, which the engine is given at each call.
+    deadline: Cell<Deadline>,
 }
 
 /// What can be known without borrowing the engine.
@@ -82,7 +85,11 @@ impl Endpoint {
             inbox: engine.inbox.clone(),
             poller: engine.event_loop.poller.clone(),
         };
-        Self { engine: Served::new(engine), facts: Arc::new(facts) }
+        Self {
+            engine: Served::new(engine),
+            facts: Arc::new(facts),
+            deadline: Cell::new(Deadline::NEVER),
+        }
     }
 
     /// Everyone that the endpoint reaches, ourselves included, by id.
@@ -101,12 +108,13 @@ impl Endpoint {
         Ok(self.engine()?.protocol.sessions[self.member(member)?].link.counters.read())
     }
 
-    /// Limits each later wait of this endpoint and its communicators, and the one in `drop`.
+    /// Limits each later wait that takes no deadline of its own, and the one in `drop`.
     ///
     /// A [`Duration`] is allowed to each call afresh. By default they wait while the peer lives.
-    pub fn set_deadline(&self, deadline: impl Into<Deadline>) -> Result<()> {
-        self.engine()?.deadline = deadline.into();
-        Ok(())
+    pub fn set_deadline(&self, deadline: impl Into<Deadline>) {
+        self.deadline.set(deadline.into());
+        // For the drop, which may be the next call.
+        drop(self.engine());
     }
 
     /// How long a wait lasts before it [reports](StallReport), once, and goes on
@@ -190,7 +198,11 @@ impl Endpoint {
 
     /// The endpoint stays open until all of these are dropped.
     pub(crate) fn share(&self) -> Self {
-        Self { engine: self.engine.share(), facts: self.facts.clone() }
+        Self {
+            engine: self.engine.share(),
+            facts: self.facts.clone(),
+            deadline: self.deadline.clone(),
+        }
     }
 
     pub(crate) fn served(&self) -> &Served<Engine> {
@@ -200,6 +212,7 @@ impl Endpoint {
     #[inline(always)]
     pub(crate) fn engine(&self) -> Result<BorrowedMut<'_, Engine>> {
         let Some(mut engine) = self.engine.borrow_mut() else { return Err(in_use()) };
+        engine.deadline = self.deadline.get();
         engine.refresh();
         Ok(engine)
     }
@@ -211,7 +224,7 @@ impl Endpoint {
         drop(self.engine());
     }
 
-    fn member(&self, id: NodeId) -> Result<Member> {
+    pub(crate) fn member(&self, id: NodeId) -> Result<Member> {
         let position = self.members().binary_search_by_key(&id, |peer| peer.id());
         Ok(Member(position.map_err(|_| FabricError::UnknownNode(id))? as u32))
     }

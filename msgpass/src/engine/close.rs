@@ -59,5 +59,7 @@ impl Drop for Engine {
         {
             tracing::warn!("while closing {}: {error}", self.presence.label());
         }
+        // A peer that hears that we have left frees what we were writing to.
+        self.protocol.abort_writes(&mut self.routes);
     }
 }

@@ -7,6 +7,7 @@ use farside_fabric::internal::worst;
 use super::Engine;
 use crate::comm::Roster;
 use crate::matching::{Context, Member, Pattern};
+use crate::routes::Carrier;
 use crate::{Departure, Error, Peer, PeerLost};
 
 /// A transport that gives a member no turn in this many frames from each other has none of its.
@@ -145,6 +146,15 @@ impl Engine {
         self.note(Error::Transport { name, problem });
     }
 
+    /// Whether it is certain that a member no longer writes to our memory.
+    fn has_hung_up(&self, member: Member) -> bool {
+        let link = &self.protocol.sessions[member].link;
+        match &self.routes.all[link.route].transport {
+            Carrier::Shm(shm) => shm.get(link.peer).is_some_and(|it| it.has_hung_up()),
+            Carrier::Other(_) => false,
+        }
+    }
+
     fn disconnect(&mut self, member: Member) {
         let link = &mut self.protocol.sessions[member].link;
         if std::mem::take(&mut link.is_connected) {
@@ -191,8 +201,13 @@ impl Engine {
             let Standing::Leaving(lost) = self.losses.standings[member.index()].clone() else {
                 continue;
             };
+            let departure = match lost.departure() {
+                // A control connection can end while its process lives, and goes on writing.
+                Departure::Exited if !self.has_hung_up(member) => Departure::Suspected,
+                departure => departure,
+            };
             self.disconnect(member);
-            self.protocol.handle_loss(member, lost.departure());
+            self.protocol.handle_loss(member, departure);
             self.losses.standings[member.index()] = Standing::Gone(lost.clone());
             self.losses.gone.push((member, lost));
         }

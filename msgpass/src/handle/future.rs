@@ -24,18 +24,12 @@ pub struct RequestFuture<B> {
     handle: Handle,
     /// The status of a send.
     sent: Option<Status>,
-    unit: usize,
     buffer: PhantomData<fn() -> B>,
 }
 
 impl<B> RequestFuture<B> {
-    pub(super) fn new(
-        handle: Handle,
-        promise: Arc<Promise>,
-        sent: Option<Status>,
-        unit: usize,
-    ) -> Self {
-        Self { promise: Some(promise), handle, sent, unit, buffer: PhantomData }
+    pub(super) fn new(handle: Handle, promise: Arc<Promise>, sent: Option<Status>) -> Self {
+        Self { promise: Some(promise), handle, sent, buffer: PhantomData }
     }
 
     fn promise(&self) -> &Arc<Promise> {
@@ -63,7 +57,7 @@ impl<B: 'static> RequestFuture<B> {
     fn deliver(&mut self, result: Result<Delivery>) -> Result<(B, Status)> {
         self.promise = None;
         let Delivery { buffer, message } = result?;
-        let received = || self.handle.0.roster.status(message.map(|it| it.0), self.unit);
+        let received = || self.handle.0.roster.status(message.map(|it| it.0));
         Ok((unpack(buffer), self.sent.map_or_else(received, Ok)?))
     }
 }

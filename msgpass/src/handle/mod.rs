@@ -169,7 +169,7 @@ impl Handle {
         let mut buffer = Aliased::new(buffer);
         // SAFETY: as in `recv`.
         let loan = unsafe { Loan::new(buffer.get_mut()) };
-        self.start(Some(status), 0, Some(buffer.into_keep()), move |engine| {
+        self.start(Some(status), Some(buffer.into_keep()), move |engine| {
             let (to, mut envelope) = address?;
             if let Some(handler) = handler {
                 engine.protocol.sessions[to].check_handler(handler)?;
@@ -188,15 +188,12 @@ impl Handle {
         site: Site,
     ) -> RequestFuture<B> {
         let pattern = self.0.roster.pattern(from, tag);
-        self.start(None, space.unit, keep, move |engine| {
-            Ok(engine.protocol.post(pattern?, space, site))
-        })
+        self.start(None, keep, move |engine| Ok(engine.protocol.post(pattern?, space, site)))
     }
 
     fn start<B>(
         &self,
         sent: Option<Status>,
-        unit: usize,
         keep: Option<Keep>,
         start: impl FnOnce(&mut Engine) -> Result<OperationId> + Send + 'static,
     ) -> RequestFuture<B> {
@@ -206,6 +203,6 @@ impl Handle {
             Ok(id) => engine.make_promise(id, keep, theirs),
             Err(error) => theirs.settle(Err(error)),
         });
-        RequestFuture::new(self.clone(), promise, sent, unit)
+        RequestFuture::new(self.clone(), promise, sent)
     }
 }

@@ -109,7 +109,8 @@ impl Engine {
     /// Settles those whose operations have finished.
     #[cold]
     pub(crate) fn keep_promises(&mut self) {
-        for id in std::mem::take(&mut self.protocol.finished) {
+        // One at a time, so that a waker which panics loses no other.
+        while let Some(id) = self.protocol.finished.pop() {
             let Some(Pending { promise, .. }) = self.promises.pending.remove(&id) else { continue };
             let loan = match self.protocol.operation(id).map(|operation| &operation.task) {
                 Some(Task::Receive(receive)) => Some(receive.space.loan),

@@ -51,6 +51,15 @@ impl Protocol {
         any
     }
 
+    /// For an endpoint that is going away.
+    pub(crate) fn abort_writes(&mut self, routes: &mut Routes) {
+        for (member, session) in self.sessions.iter() {
+            let writes = session.in_bulk.iter().filter(|it| matches!(it.1, InBulk::Write { .. }));
+            self.chores.extend(writes.map(|(&token, _)| (member, Chore::Abort(token))));
+        }
+        self.do_chores(routes);
+    }
+
     /// Also past one that panics, as a user's log may: callers take buffers back after a flush.
     #[inline(never)]
     fn do_every_chore(&mut self, routes: &mut Routes) {
@@ -58,7 +67,8 @@ impl Protocol {
         while let Some((member, chore)) = self.chores.pop_front() {
             let transport = routes.for_sending(self.sessions[member].link.route);
             let done = catch_unwind(AssertUnwindSafe(|| self.do_chore(member, chore, transport)));
-            outcome = outcome.and(done);
+            // Even dropping a second panic would run users' code.
+            if outcome.is_ok() { outcome = done } else { std::mem::forget(done) }
         }
         outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }

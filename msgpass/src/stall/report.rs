@@ -36,7 +36,7 @@ use crate::{NodeId, PeerLost, Rank, Source, Tag, TagFilter};
 ///     world.send(1, Tag(1), b"under the wrong tag")?;
 /// } else {
 /// #   world.probe(0, Tag(1))?;
-///     world.set_deadline(Duration::from_millis(50))?;
+///     world.set_deadline(Duration::from_millis(50));
 ///     let error = world.recv_vec::<u8>(0, Tag(0)).unwrap_err();
 ///     let findings = &error.stall_report().expect("it timed out").findings;
 ///     assert!(findings.iter().any(|it| matches!(it, Finding::NearMiss { tag: Tag(1), .. })));

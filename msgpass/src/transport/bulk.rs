@@ -21,8 +21,8 @@ use crate::Peer;
 /// # Safety
 ///
 /// - A transfer touches only the memory that it was given, and only until it is over: it has
-///   answered [`Started::Finished`] or an error, has been reported by [`Event::Finished`], or has
-///   been [aborted](Self::abort).
+///   answered [`Started::Finished`] or an error, has panicked, has been reported by
+///   [`Event::Finished`], or has been [aborted](Self::abort).
 /// - A peer changes registered memory only if it has [`Access::Write`], only inside it, and only
 ///   while a transfer that it started with [`write`](Self::write) is not over.
 /// - [`Transport::disconnect`] aborts the transfers with that peer and revokes its grants. So does
@@ -41,7 +41,7 @@ pub unsafe trait Bulk: Transport {
     /// # Safety
     ///
     /// `memory` stays allocated until the grant is revoked. For [`Access::Write`], nothing else
-    /// uses it until the peer has said that its transfer is over, or has exited.
+    /// uses or frees it until the peer has said that its transfer is over, or has left.
     unsafe fn register(
         &mut self,
         peer: Peer,
@@ -50,7 +50,8 @@ pub unsafe trait Bulk: Transport {
         key: &mut Vec<u8>,
     ) -> Result<Grant, TransportError>;
 
-    /// Ends a grant, after which its memory may be freed and the device holds none of it.
+    /// Ends a grant, after which the device holds none of its memory. Memory that was granted for
+    /// reading may be freed at once.
     ///
     /// A read that the peer starts later may fail or get any bytes, but must harm neither side.
     fn revoke(&mut self, peer: Peer, grant: Grant);

@@ -97,7 +97,7 @@ fn a_departure_ends_a_receive_even_while_another_peer_floods() {
         match node.id().0 {
             0 => {
                 let world = Comm::new(endpoint);
-                world.set_deadline(PATIENCE).unwrap();
+                world.set_deadline(PATIENCE);
                 let outcome = world.recv_vec::<u8>(2, Tag(0));
                 assert!(matches!(outcome, Err(Error::PeerLost(_))), "{outcome:?}");
             }

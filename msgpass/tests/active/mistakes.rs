@@ -37,6 +37,7 @@ fn mistakes_with_handlers_are_named_and_leave_the_endpoint_usable() {
         let (builder, answered) = echo();
         let builder = builder.handler(FAULTY, |message| match message.payload() {
             b"panic" => panic!("as asked"),
+            b"other" => Err(Error::other(std::io::Error::other("the disk is full"))),
             b"stray" => message.reply(HandlerId(9), b""),
             _ => message.reply(FAULTY, b"again"),
         });
@@ -46,6 +47,7 @@ fn mistakes_with_handlers_are_named_and_leave_the_endpoint_usable() {
         assert_eq!(unknown.to_string(), "node 0 has no handler 9");
         for (payload, problem) in [
             (b"panic", "it panicked: as asked"),
+            (b"other", "the disk is full"),
             (b"stray", "node 0 has no handler 9"),
             (b"again", "a reply cannot be replied to"),
         ] {

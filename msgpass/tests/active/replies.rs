@@ -85,11 +85,11 @@ fn kept_tokens_hold_the_sender_back_and_dropped_ones_let_it_go_on() {
         }
         let send = || endpoint.send(other(&node), LATER, b"");
         (0..2048).for_each(|_| send().unwrap());
-        endpoint.set_deadline(PATIENCE / 600).unwrap();
+        endpoint.set_deadline(PATIENCE / 600);
         assert!((2048..PAST_THE_CREDIT).any(|_| send().is_err()));
         node.barrier(PATIENCE).unwrap();
 
-        endpoint.set_deadline(PATIENCE).unwrap();
+        endpoint.set_deadline(PATIENCE);
         (0..2 * PAST_THE_CREDIT).for_each(|_| send().unwrap());
         endpoint.send(other(&node), ECHO, b"last").unwrap();
         assert_eq!(next_answer(&endpoint, &answered), b"last");

@@ -51,7 +51,7 @@ fn a_wrong_source_or_communicator_is_a_near_miss_too_and_the_error_says_so() {
             2 => world.send(0, Tag(5), b"").unwrap(),
             _ => {
                 world.probe(2, Tag(5)).and(copy.probe(1, Tag(5))).unwrap();
-                world.set_deadline(Duration::ZERO).unwrap();
+                world.set_deadline(Duration::ZERO);
                 let error = world.recv_vec::<u8>(1, Tag(5)).unwrap_err();
                 assert_says(
                     &error,
@@ -59,7 +59,7 @@ fn a_wrong_source_or_communicator_is_a_near_miss_too_and_the_error_says_so() {
                 );
                 assert_says(&error, "from rank 2 with tag 5 is queued; you wait for rank 1");
                 assert_says(&error, "is queued on another communicator, `world/duplicate 0`");
-                world.set_deadline(PATIENCE).unwrap();
+                world.set_deadline(PATIENCE);
             }
         }
         node.barrier(PATIENCE).unwrap();
@@ -193,7 +193,7 @@ fn a_sender_that_has_used_up_its_envelopes_is_told_the_limit_and_nothing_is_lost
         } else {
             node.barrier(PATIENCE).unwrap();
             for n in 0.. {
-                if world.recv(0, Tag(n), &mut [0_u8; 4]).unwrap().count() > 0 {
+                if world.recv(0, Tag(n), &mut [0_u8; 4]).unwrap().byte_len() > 0 {
                     return assert!(n >= LIMIT);
                 }
             }

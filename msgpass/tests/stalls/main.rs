@@ -18,16 +18,16 @@ const A_WHILE: Duration = Duration::from_millis(200);
 fn run(size: u32, program: impl Fn(Comm, &Node) + Sync) {
     run_job(size, Driver::Shm, |node| {
         let world = Comm::world(&node).unwrap();
-        world.set_deadline(PATIENCE).unwrap();
+        world.set_deadline(PATIENCE);
         program(world, &node);
     });
 }
 
 /// The report of a call that never ends by itself.
 fn stall<T: Debug>(world: &Comm, call: impl FnOnce() -> Result<T>) -> StallReport {
-    world.set_deadline(A_WHILE).unwrap();
+    world.set_deadline(A_WHILE);
     let error = call().unwrap_err();
-    world.set_deadline(PATIENCE).unwrap();
+    world.set_deadline(PATIENCE);
     error.stall_report().unwrap_or_else(|| panic!("no report in: {error}")).clone()
 }
 

@@ -171,7 +171,7 @@ fn a_transport_that_panics_while_a_scope_is_cancelled_leaves_no_buffer_lent() {
 fn a_receive_is_withdrawn_also_if_a_transport_panics_while_it_is_dropped() {
     run(2, u32::MAX, |endpoint, node| {
         let world = Comm::new(endpoint.unwrap());
-        world.set_deadline(PATIENCE).unwrap();
+        world.set_deadline(PATIENCE);
         if world.rank() == 1 {
             world.endpoint().send(NodeId(0), DEFER, b"").unwrap();
             node.barrier(PATIENCE).unwrap();

@@ -2,17 +2,18 @@
 
 use std::sync::mpsc;
 use std::thread;
+use std::time::Instant;
 
 use farside_fabric::on_every_driver;
-use farside_msgpass::{Comm, Departure, Driver, Error, Node, NodeId, Source, Tag};
+use farside_msgpass::{Comm, Departure, Driver, Error, Node, NodeId, Rank, Source, Tag};
 
-use crate::{LONG, PATIENCE, crash, expect, lost, meet, pattern, run};
+use crate::{LONG, PATIENCE, PAUSE, assert_timed_out, crash, expect, lost, meet, pattern, run};
 
 on_every_driver!(a_communicator_can_move_from_thread_to_thread,);
 
 /// Each rank sends a long message to each, and checks who sent what it gets.
 fn exchange_with_all(comm: &Comm) {
-    comm.set_deadline(PATIENCE).unwrap();
+    comm.set_deadline(PATIENCE);
     let length = |rank: u32| LONG / 2 + comm.peer(rank).unwrap().id().0 as usize;
     let send = |to| comm.start_send(to, Tag(0), pattern(length(comm.rank().0))).unwrap();
     let sends: Vec<_> = (0..comm.size()).map(send).collect();
@@ -201,5 +202,39 @@ fn each_pair_of_ranks_uses_the_best_transport_that_both_allow() {
         let expected = [["self", "shm", "tcp"], ["shm", "self", "tcp"], ["tcp", "tcp", "self"]];
         assert_eq!(used, expected[node.id().0 as usize]);
         exchange_with_all(&world);
+    });
+}
+
+#[test]
+fn a_deadline_on_one_communicator_changes_no_other() {
+    run(2, Driver::Shm, |world, node| {
+        let hasty = world.duplicate().unwrap();
+        hasty.set_deadline(Instant::now());
+        let later = world.duplicate().unwrap();
+        if world.rank() == 0 {
+            assert_timed_out(hasty.recv_vec::<u8>(1, Tag(0)));
+            meet(node);
+            expect(&later, 1, 1);
+            expect(&world, 1, 2);
+        } else {
+            meet(node);
+            for (comm, length) in [(&later, 1), (&world, 2)] {
+                thread::sleep(PAUSE);
+                comm.send(0, Tag(0), &pattern(length)).unwrap();
+            }
+        }
+        meet(node);
+    });
+}
+
+#[test]
+fn a_node_has_a_rank_only_in_the_communicators_that_it_is_in() {
+    run(3, Driver::Shm, |world, node| {
+        let backwards =
+            world.split(u32::from(world.rank() == 1), -i64::from(world.rank().0)).unwrap();
+        if node.id() == NodeId(0) {
+            let ranks = [0, 1, 2, 3].map(|id| backwards.rank_of(NodeId(id)));
+            assert_eq!(ranks, [Some(Rank(1)), None, Some(Rank(0)), None]);
+        }
     });
 }

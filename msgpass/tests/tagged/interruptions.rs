@@ -97,10 +97,10 @@ fn so_does_a_wait_that_times_out(driver: Driver) {
     at_each_stage(driver, |world, advance| {
         let requests = [0, 9].map(|tag| world.start_recv(0, Tag(tag), vec![0_u8; LONG]).unwrap());
         advance();
-        world.set_deadline(Duration::ZERO).unwrap();
+        world.set_deadline(Duration::ZERO);
         assert_timed_out(world.wait_any(&requests[1..]));
         assert_timed_out(world.wait_all(requests));
-        world.set_deadline(PATIENCE).unwrap();
+        world.set_deadline(PATIENCE);
     });
 }
 
@@ -154,7 +154,7 @@ fn a_scope_that_fails_takes_back_a_send_that_is_being_read(driver: Driver) {
             let request = world.start_recv(0, Tag(0), vec![0_u8; LONG]).unwrap();
             meet_idly(node);
             let (buffer, status) = request.wait().unwrap();
-            return assert_eq!(&buffer[..status.count()], b"next");
+            return assert_eq!(&buffer[..status.byte_len()], b"next");
         }
         let message = pattern(LONG);
         let outcome = world.scope::<()>(|scope| {
@@ -171,7 +171,7 @@ fn a_scope_that_fails_takes_back_a_send_that_is_being_read(driver: Driver) {
 fn a_send_that_timed_out_is_never_delivered(driver: Driver) {
     run_job(2, driver, |node| {
         let world = Comm::world(&node).unwrap();
-        world.set_deadline(PAUSE).unwrap();
+        world.set_deadline(PAUSE);
         let (late, awaited) = match world.rank() {
             Rank(0) => (world.send(1, Tag(0), &pattern(LONG)), "rank 1 to "),
             _ => (world.recv(0, Tag(9), &mut [0_u8]).map(drop), "a message from rank 0 with tag 9"),
@@ -180,7 +180,7 @@ fn a_send_that_timed_out_is_never_delivered(driver: Driver) {
         assert!(late.starts_with(&format!("timed out waiting for {awaited}")), "{late}");
 
         node.barrier(PATIENCE).unwrap();
-        world.set_deadline(PATIENCE).unwrap();
+        world.set_deadline(PATIENCE);
         match world.rank() {
             Rank(0) => world.send(1, Tag(0), b"next").unwrap(),
             _ => assert_eq!(world.recv_vec::<u8>(0, Tag(0)).unwrap().0, b"next"),

@@ -26,7 +26,7 @@ const LONG: usize = 270_000;
 fn run(size: u32, driver: Driver, program: impl Fn(Comm, &Node) + Sync) {
     run_job(size, driver, |node| {
         let world = Comm::world(&node).unwrap();
-        world.set_deadline(PATIENCE).unwrap();
+        world.set_deadline(PATIENCE);
         for peer in world.endpoint().members().iter().filter(|peer| peer.id() != node.id()) {
             assert_eq!(world.endpoint().transport(peer.id()).unwrap(), driver.name());
         }

@@ -66,7 +66,7 @@ fn short_and_long_messages_keep_their_order_however_they_are_sent(driver: Driver
             }
             for ((buffer, status), length) in world.wait_all(requests).unwrap().iter().zip(LENGTHS)
             {
-                assert_eq!((status.count(), status.tag()), (length, Tag(length as u32)));
+                assert_eq!((status.byte_len(), status.tag()), (length, Tag(length as u32)));
                 assert!(buffer[..length] == pattern(length));
             }
         }
@@ -102,7 +102,7 @@ fn a_ring_of_long_exchanges_does_not_deadlock() {
             let status = world.send_recv((to, Tag(us), &outgoing), (from, Tag::ANY, &mut space));
             let (status, length) = (status.unwrap(), LONG + from as usize);
             assert_eq!((status.source(), status.tag()), (Rank(from), Tag(from)));
-            assert!(space[..status.count()] == pattern(length));
+            assert!(space[..status.byte_len()] == pattern(length));
         }
     });
 }
@@ -114,11 +114,11 @@ fn a_flood_loses_nothing_and_stops_at_the_receivers_bound(driver: Driver) {
         let send = |n| world.send(1, Tag(0), &[n; 500]);
         if world.rank() == 0 {
             // The receiver takes frames in during its barrier, but receives none of them.
-            world.set_deadline(4 * PAUSE).unwrap();
+            world.set_deadline(4 * PAUSE);
             let sent = (0..COUNT).take_while(|&n| send(n).is_ok()).count() as u64;
             assert!(sent * 4000 <= 5 << 18, "{sent} were sent");
             node.barrier(PATIENCE).unwrap();
-            world.set_deadline(PATIENCE).unwrap();
+            world.set_deadline(PATIENCE);
             (sent..COUNT).for_each(|n| send(n).unwrap());
         } else {
             node.barrier(PATIENCE).unwrap();
@@ -160,7 +160,7 @@ fn a_synchronous_send_to_oneself_needs_its_receive_first() {
             expect(&world, 0, length);
             request.wait().unwrap();
         }
-        world.set_deadline(PAUSE).unwrap();
+        world.set_deadline(PAUSE);
         assert_timed_out(world.send_synchronous(0, Tag(0), b"unheard"));
         assert_eq!(world.try_probe(0, Tag(0)).unwrap(), None);
     });
@@ -226,7 +226,7 @@ fn a_stream_fills_its_receives_in_order_whatever_else_is_among_its_messages() {
             world.send(0, Tag(0), b"").unwrap();
             for (n, request) in window.zip(requests) {
                 let (buffer, status) = request.wait().unwrap();
-                assert!(buffer[..status.count()] == pattern(length(n)), "message {n}");
+                assert!(buffer[..status.byte_len()] == pattern(length(n)), "message {n}");
                 if n % 37 == 0 {
                     assert_eq!(world.recv_vec::<usize>(0, Tag(1)).unwrap().0, [n]);
                 }

@@ -22,7 +22,7 @@ fn a_probe_describes_a_message_and_leaves_it_queued() {
             assert_eq!(world.try_probe(0, Tag::ANY).unwrap(), None);
             meet(node);
             let status = world.probe(Source::Any, Tag::ANY).unwrap();
-            assert_eq!((status.source().0, status.tag(), status.count()), (0, Tag(7), length));
+            assert_eq!((status.source().0, status.tag(), status.byte_len()), (0, Tag(7), length));
             assert_eq!(world.try_probe(0, Tag(7)).unwrap(), Some(status));
             assert_eq!(world.try_probe(0, Tag(8)).unwrap(), None);
             expect(&world, 0, length);
@@ -41,14 +41,17 @@ fn a_matched_probe_keeps_its_message_until_it_is_received_or_dropped(driver: Dri
                 continue;
             }
             let [first, second, third] = [(); 3].map(|()| world.probe_matched(0, Tag(0)).unwrap());
-            assert_eq!(third.status().count(), length + 2);
-            assert_eq!(world.probe(0, Tag(0)).unwrap().count(), length + 3);
+            assert_eq!(third.status().byte_len(), length + 2);
+            assert_eq!(world.probe(0, Tag(0)).unwrap().byte_len(), length + 3);
             assert!(second.recv_vec::<u8>().unwrap() == pattern(length + 1));
             drop(first);
             assert!(matches!(third.recv(&mut [0_u8; 2]), Err(Error::Misfit { .. })));
 
             let (first, mut space) = (world.try_probe_matched(0, Tag(0)), vec![0_u16; length / 2]);
-            assert_eq!(first.unwrap().unwrap().recv(&mut space).unwrap().count(), length / 2);
+            assert_eq!(
+                first.unwrap().unwrap().recv(&mut space).unwrap().count::<u16>(),
+                length / 2
+            );
             assert!(bytemuck::cast_slice::<_, u8>(&space) == pattern(length));
             expect(&world, 0, length + 2);
             expect(&world, 0, length + 3);

@@ -129,14 +129,14 @@ fn cancelling_too_late_gives_the_status() {
     run(2, Driver::Shm, |world, _| {
         if world.rank() == 0 {
             let request = world.start_send(1, Tag(0), pattern(3)).unwrap();
-            assert_eq!(request.cancel().unwrap().1.unwrap().count(), 3);
+            assert_eq!(request.cancel().unwrap().1.unwrap().byte_len(), 3);
             return world.send(1, Tag(0), &pattern(LONG)).unwrap();
         }
         for length in [3, LONG] {
             world.probe(0, Tag(0)).unwrap();
             let request = world.start_recv(0, Tag(0), vec![0_u8; length]).unwrap();
             let (buffer, status) = request.cancel().unwrap();
-            assert!(buffer == pattern(length) && status.unwrap().count() == length);
+            assert!(buffer == pattern(length) && status.unwrap().byte_len() == length);
         }
     });
 }
@@ -153,7 +153,7 @@ fn a_receive_whose_sender_cancels_in_mid_transfer_takes_the_next_message(driver:
         let request = world.start_recv(0, Tag(0), vec![0_u8; LONG]).unwrap();
         meet(node);
         let (buffer, status) = request.wait().unwrap();
-        assert!(buffer[..status.count()] == pattern(LONG - 1));
+        assert!(buffer[..status.byte_len()] == pattern(LONG - 1));
     });
 }
 

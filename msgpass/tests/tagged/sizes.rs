@@ -62,7 +62,7 @@ fn send(world: &Comm, to: u32, kind: Kind, length: usize) {
 fn receive(world: &Comm, from: u32, kind: Kind, length: usize, posted: impl FnOnce()) {
     let mut space = vec![0_u8; length + SPARE];
     let check = |buffer: &[u8], status: Status| {
-        assert_eq!(status.count(), length);
+        assert_eq!(status.byte_len(), length);
         assert!(buffer[..length] == pattern(length), "{length} bytes into {kind:?}");
         assert!(buffer[length..].iter().all(|&byte| byte == 0), "{length} bytes into {kind:?}");
     };
@@ -111,7 +111,7 @@ fn transfer(world: &Comm, (from, into): (Kind, Kind), length: usize, is_expected
         return receive(world, 0, into, length, invite);
     }
     invite();
-    assert_eq!(world.probe(0, Tag(0)).unwrap().count(), length);
+    assert_eq!(world.probe(0, Tag(0)).unwrap().byte_len(), length);
     receive(world, 0, into, length, || ());
 }
 
@@ -172,10 +172,11 @@ fn a_status_counts_elements_of_the_receives_type() {
         }
         let mut space = [[0.0_f32; 3]; 6];
         let status = world.recv(0, Tag::ANY, &mut space).unwrap();
-        assert_eq!((status.source().0, status.tag(), status.count()), (0, Tag(u32::MAX), 4));
+        assert_eq!((status.source().0, status.tag(), status.byte_len()), (0, Tag(u32::MAX), 48));
+        assert_eq!((status.count::<[f32; 3]>(), status.count::<f32>()), (4, 12));
         assert_eq!(space[..4], points);
         assert_eq!(world.recv_vec::<f32>(0, Tag(1)).unwrap().0, points.as_flattened());
-        assert_eq!(world.recv(0, Tag(2), &mut [(); 3]).unwrap().count(), 0);
+        assert_eq!(world.recv(0, Tag(2), &mut [(); 3]).unwrap().count::<()>(), 0);
     });
 }
 
@@ -213,7 +214,7 @@ fn a_message_may_be_over_4_gib() {
     const LENGTH: usize = (4 << 30) + 4097;
     const MARKS: [usize; 6] = [0, (1 << 31) - 1, 1 << 31, (1 << 32) - 1, 1 << 32, LENGTH - 1];
     run(2, Driver::Shm, |world, node| {
-        world.set_deadline(10 * PATIENCE).unwrap();
+        world.set_deadline(10 * PATIENCE);
         // The sender's pages take no memory, except the marked ones. Huge pages only save time.
         let mut buffer = MmapMut::map_anon(LENGTH).unwrap();
         let _ = buffer.advise(Advice::HugePage);
@@ -221,7 +222,7 @@ fn a_message_may_be_over_4_gib() {
             MARKS.into_iter().zip(1..).for_each(|(at, mark)| buffer[at] = mark);
             world.send(1, Tag(0), &buffer[..]).unwrap();
         } else {
-            assert_eq!(world.recv(0, Tag(0), &mut buffer[..]).unwrap().count(), LENGTH);
+            assert_eq!(world.recv(0, Tag(0), &mut buffer[..]).unwrap().byte_len(), LENGTH);
             assert_eq!(MARKS.map(|at| buffer[at]), [1, 2, 3, 4, 5, 6]);
         }
         meet(node);

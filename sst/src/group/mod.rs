@@ -84,7 +84,7 @@ const LEAVING: Duration = Duration::from_secs(30);
 /// # Ok::<(), farside_sst::Error>(())
 /// ```
 pub struct Group {
-    _attendant: Attendant,
+    attendant: Attendant,
     member: Served<Member>,
     sender: Sender,
     event_loop: Arc<Signal>,
@@ -116,7 +116,7 @@ impl Group {
         let (sender, event_loop) = (Sender(member.chute.clone()), member.event_loop.clone());
         let member = Served::new(member);
         let attendant = Attendant::start(&member, "farside-group")?;
-        Ok(Self { _attendant: attendant, member, sender, event_loop, has_left: false })
+        Ok(Self { attendant, member, sender, event_loop, has_left: false })
     }
 
     /// Sends a message to all members, this one included, and returns once it is accepted.
@@ -179,7 +179,10 @@ impl Group {
     ///
     /// The group's own thread does the waking, and stays away for half a millisecond after a call.
     pub fn arm(&mut self) -> Result<Sleep> {
-        Ok(self.member().park())
+        let sleep = self.member().park();
+        // After a long call it may be napping.
+        self.attendant.signal().raise();
+        Ok(sleep)
     }
 
     /// Waits until our messages are delivered and the others have a view without us. Deliveries

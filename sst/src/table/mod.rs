@@ -99,7 +99,7 @@ impl Table {
     /// that is already higher stays as it is.
     #[inline(always)]
     #[track_caller]
-    pub fn advance(&mut self, counter: Counter, count: u64) {
+    pub fn advance_to(&mut self, counter: Counter, count: u64) {
         self.replica().advance(counter, count);
     }
 

@@ -27,7 +27,7 @@ use crate::{Column, Counter, NodeId, PeerLost, Vector};
 /// let mut schema = Schema::new();
 /// let stored = schema.counter("stored");
 /// let mut table = Table::create(&node, "log", schema)?;
-/// table.advance(stored, 10 * u64::from(node.id().0 + 1));
+/// table.advance_to(stored, 10 * u64::from(node.id().0 + 1));
 /// table.sync(patience)?;
 ///
 /// let rows = table.rows();

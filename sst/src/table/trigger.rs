@@ -42,9 +42,9 @@ impl<'a> Trigger<'a> {
         self.replica.set_elements(vector, values);
     }
 
-    /// As [`Table::advance`].
+    /// As [`Table::advance_to`].
     #[track_caller]
-    pub fn advance(&mut self, counter: Counter, count: u64) {
+    pub fn advance_to(&mut self, counter: Counter, count: u64) {
         self.replica.advance(counter, count);
     }
 

@@ -23,7 +23,7 @@ fn vectors_of_every_kind_arrive_element_by_element(driver: Driver) {
         table.set_elements(narrow, &Vec::from_iter((us as u16..).take(len)));
         for n in (us..len).step_by(7) {
             table.set(wide.at(n), [n as u8; 11]);
-            table.advance(counts.at(n), n as u64);
+            table.advance_to(counts.at(n), n as u64);
             table.set_flag(flags.at(n), true);
         }
         table.set_flag(flags.at(us), false);
@@ -43,7 +43,7 @@ fn vectors_of_every_kind_arrive_element_by_element(driver: Driver) {
 fn a_quorum_counts_live_rows_and_its_wait_ends_when_too_few_can_move() {
     run_job(3, Driver::Shm, |node| {
         let (mut table, step, _) = table::<u8>(&node);
-        table.advance(step, 10 * u64::from(node.id().0 + 1));
+        table.advance_to(step, 10 * u64::from(node.id().0 + 1));
         table.sync(PATIENCE).unwrap();
         let quorums = |table: &Table| [1, 2, 3, 4].map(|size| table.rows().quorum(step, size));
         assert_eq!(quorums(&table), [30, 20, 10, 0]);
@@ -53,7 +53,7 @@ fn a_quorum_counts_live_rows_and_its_wait_ends_when_too_few_can_move() {
         }
         let stuck = table.wait_until(PATIENCE, |rows| rows.quorum(step, 3) > 10);
         assert_eq!(lost(stuck), (FIRST, Departure::Left));
-        table.advance(step, 40);
+        table.advance_to(step, 40);
         table.put().unwrap();
         table.wait_until(PATIENCE, |rows| rows.quorum(step, 2) == 40).unwrap();
 
@@ -132,7 +132,7 @@ fn a_table_prints_aligned_whatever_its_names_and_values() {
         schema.value::<Unruly>("odd");
         let grid = schema.values::<f32>("grid", 9);
         let mut table = Table::create(&node, "shown", schema).unwrap();
-        table.advance(step, 1000_u64.pow(node.id().0) % 9999);
+        table.advance_to(step, 1000_u64.pow(node.id().0) % 9999);
         table.set_flag(done, node.id() == SECOND);
         table.set(grid.at(1), 1.5);
         table.sync(PATIENCE).unwrap();

@@ -29,7 +29,7 @@ fn one_table_works_over(drivers: &[Driver]) {
         }
         for round in 1..=10 {
             table.set(value, [round; 9]);
-            table.advance(step, round);
+            table.advance_to(step, round);
             table.put().unwrap();
             table.wait_until(PATIENCE, |rows| rows.min(step) >= round).unwrap();
             assert!(table.rows().all(value, |value| value == [round; 9]));
@@ -75,7 +75,7 @@ fn members_that_are_cut_off_each_hear_of_the_other_once() {
             failed.send((lost.peer().id().0, lost.departure())).unwrap();
             table.freeze(lost.peer().id()).unwrap();
         });
-        table.advance(step, 1);
+        table.advance_to(step, 1);
         table.sync(PATIENCE).unwrap();
         is_cut.store(true, Ordering::Relaxed);
 

@@ -46,7 +46,7 @@ fn members_agree_on_every_round(driver: Driver) {
             table.set(value, [round + node.id().0 as u8; 13]);
             for half in [2 * u64::from(round) - 1, 2 * u64::from(round)] {
                 // Nobody sets the next round's value until all have passed the second half.
-                table.advance(step, half);
+                table.advance_to(step, half);
                 table.put().unwrap();
                 table.wait_until(PATIENCE, |rows| rows.min(step) >= half).unwrap();
                 let expected = (0..3).map(|id| (NodeId(id), [round + id as u8; 13]));
@@ -63,7 +63,7 @@ fn a_counter_never_overtakes_its_value_and_no_value_is_torn(driver: Driver) {
         if node.id() == FIRST {
             for round in 1..=rounds {
                 table.set(value, [round; 128]);
-                table.advance(step, round);
+                table.advance_to(step, round);
                 table.put().unwrap();
             }
         } else {
@@ -88,7 +88,7 @@ fn a_put_that_a_link_cannot_take_at_once_goes_out_during_a_barrier(driver: Drive
         if node.id() == FIRST {
             for round in 1..=10 {
                 values.iter().for_each(|&value| table.set(value, [round; 32]));
-                table.advance(done, round);
+                table.advance_to(done, round);
                 table.put().unwrap();
             }
         } else {
@@ -103,13 +103,13 @@ fn a_member_that_left_ends_only_the_waits_that_need_it(driver: Driver) {
     run_job(3, driver, |node| {
         let (mut table, step, _) = table::<u8>(&node);
         if node.id() == FIRST {
-            table.advance(step, 1);
+            table.advance_to(step, 1);
             return table.put().unwrap();
         }
         let gone = table.wait_until(PATIENCE, |rows| rows.get(FIRST, step) == 2);
         assert_eq!(lost(gone), (FIRST, Departure::Left));
 
-        table.advance(step, 2);
+        table.advance_to(step, 2);
         table.put().unwrap();
         table.wait_until(PATIENCE, |rows| rows.min(step) >= 1).unwrap();
         assert_eq!(lost(table.wait_until(PATIENCE, |rows| rows.min(step) >= 2)).0, FIRST);
@@ -131,7 +131,7 @@ fn a_failure_ends_waits_until_the_row_is_frozen(driver: Driver) {
         assert_eq!(lost(table.put()), (FIRST, Departure::Exited));
 
         table.freeze(FIRST).unwrap();
-        table.advance(step, 5);
+        table.advance_to(step, 5);
         table.put().unwrap();
         table.wait_until(PATIENCE, |rows| rows.min(step) == 5).unwrap();
         assert_eq!(table.rows().get(FIRST, value), [1, 2, 3]);
@@ -173,7 +173,7 @@ fn ten_million_reads_of_a_kibibyte_under_a_busy_writer_are_whole() {
             assert!(reads % 4096 != 0 || start.elapsed() < 5 * PATIENCE, "{reads}, {changes}");
         }
         println!("node {}: {reads} reads, {changes} changes, {last} writes", node.id());
-        table.advance(done, 1);
+        table.advance_to(done, 1);
         table.put().unwrap();
     });
 }
@@ -182,8 +182,8 @@ fn ten_million_reads_of_a_kibibyte_under_a_busy_writer_are_whole() {
 fn only_what_was_put_is_seen_and_a_counter_never_falls() {
     run_job(2, Driver::Tcp, |node| {
         let (mut table, step, value) = table::<f32>(&node);
-        table.advance(step, 5);
-        table.advance(step, 3);
+        table.advance_to(step, 5);
+        table.advance_to(step, 3);
         table.put().unwrap();
         table.set(value, 1.5);
         table.flush(PATIENCE).unwrap();
@@ -228,5 +228,7 @@ fn schemas_that_differ_or_repeat_a_name_fail_naming_the_column() {
 #[test]
 #[should_panic = "another table's schema"]
 fn a_column_of_another_schema_is_refused() {
-    run_job(1, Driver::Shm, |node| table::<u8>(&node).0.advance(Schema::new().counter("step"), 1));
+    run_job(1, Driver::Shm, |node| {
+        table::<u8>(&node).0.advance_to(Schema::new().counter("step"), 1);
+    });
 }

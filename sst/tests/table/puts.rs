@@ -25,7 +25,7 @@ fn a_partial_put_reaches_only_what_it_names_but_a_flag_brings_every_value(driver
         table.set_elements(grid, &[1, 2, 3, 4]);
         table.set(wide, [5, 6]);
         table.set_flag(ready, true);
-        table.advance(step, 7);
+        table.advance_to(step, 7);
 
         let nothing = (vec![0; 4], [0; 2], false, 0);
         let range = (vec![0, 2, 3, 0], [0; 2], false, 0);
@@ -67,7 +67,7 @@ fn a_frozen_row_stops_changing_under_a_busy_writer_who_is_told_per_member(driver
             let mut put = || {
                 round += 1;
                 table.set(value, [round; 128]);
-                table.advance(step, round);
+                table.advance_to(step, round);
                 table.put_and_confirm(&Selection::all(), PATIENCE).unwrap()
             };
             while put().iter().all(|(_, confirmation)| confirmation.has_landed()) {}

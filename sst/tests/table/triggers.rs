@@ -22,7 +22,7 @@ fn echo(table: &mut Table, step: Counter) {
         move |rows| rows.min(step) < rows.get(FIRST, step),
         move |table| {
             let count = table.rows().get(FIRST, step);
-            table.advance(step, count);
+            table.advance_to(step, count);
             table.put();
         },
     );
@@ -32,7 +32,7 @@ fn echo(table: &mut Table, step: Counter) {
 fn call(table: &mut Table, step: Counter, rounds: u64) {
     for round in 1..=rounds {
         thread::sleep(Duration::from_millis(round % 4));
-        table.advance(step, round);
+        table.advance_to(step, round);
         table.put().unwrap();
         table.wait_until(PATIENCE, |rows| rows.min(step) == round).unwrap();
     }
@@ -133,11 +133,12 @@ fn a_trigger_adds_and_removes_predicates_and_itself() {
             |_| true,
             move |table| {
                 assert!(table.remove(doomed.recv().unwrap()) && table.remove(table.id()));
-                table.advance(step, 1);
-                table.when(Firing::Once, |_| true, move |table| table.advance(step, 2));
+                table.advance_to(step, 1);
+                table.when(Firing::Once, |_| true, move |table| table.advance_to(step, 2));
             },
         );
-        name.send(table.when(Firing::Once, |_| true, move |table| table.advance(step, 9))).unwrap();
+        name.send(table.when(Firing::Once, |_| true, move |table| table.advance_to(step, 9)))
+            .unwrap();
         for (moved, count) in [(true, 1), (true, 2), (false, 2)] {
             assert_eq!((table.progress().unwrap(), table.rows().max(step)), (moved, count));
         }
@@ -160,7 +161,7 @@ fn a_panicking_trigger_is_reported_once_and_the_others_go_on() {
             assert!(report.contains(file!()) && report.ends_with("as asked"), "{report}");
             assert!(in_background || log.try_recv().is_ok());
 
-            table.when(Firing::Once, |_| true, move |table| table.advance(step, 1));
+            table.when(Firing::Once, |_| true, move |table| table.advance_to(step, 1));
             table.wait_until(PATIENCE, |rows| rows.min(step) == 1).unwrap();
         });
     }

@@ -48,7 +48,8 @@ pub enum Departure {
     /// It was taken out with [`Node::remove_node`](crate::Node::remove_node) or
     /// [`Window::fence`](crate::Window::fence), by either side.
     Removed,
-    /// It panicked, was killed, or exited without dropping its node.
+    /// It panicked, was killed, or exited without dropping its node. A control connection that is
+    /// reset from outside looks the same.
     Exited,
     /// It fell silent or its link broke. It may still be running.
     Suspected,

@@ -34,7 +34,7 @@ impl Handshake {
         queue_pair: QueuePair<Reliable, Unconnected>,
         private_data: &[u8],
     ) -> Result<Self> {
-        within("the length of private data", private_data.len(), 0, Route::MAX_PRIVATE_DATA)?;
+        within("the length of private data", private_data.len(), 0, Route::MAX_CONNECT_DATA)?;
         check_port(&identifier, &queue_pair)?;
         identifier
             .connect(best_terms(&queue_pair), private_data)

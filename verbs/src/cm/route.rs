@@ -19,7 +19,7 @@ pub struct Route(Identifier);
 
 impl Route {
     /// The most private data that [`connect`](Self::connect) carries, in bytes.
-    pub const MAX_PRIVATE_DATA: usize = 56;
+    pub const MAX_CONNECT_DATA: usize = 56;
 
     /// Finds the way to `peer`. The program there learns nothing of it.
     ///

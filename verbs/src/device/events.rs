@@ -94,12 +94,15 @@ pub enum DeviceEvent {
     QueuePair(QueuePairNumber, QueuePairEvent),
     /// A completion queue can no longer be used.
     #[doc(alias = "IBV_EVENT_CQ_ERR")]
+    #[non_exhaustive]
     CompletionQueueFailed,
     /// A shared receive queue can no longer be used.
     #[doc(alias = "IBV_EVENT_SRQ_ERR")]
+    #[non_exhaustive]
     SharedQueueFailed,
     /// A shared receive queue has fewer receives than the limit that was set on it.
     #[doc(alias = "IBV_EVENT_SRQ_LIMIT_REACHED")]
+    #[non_exhaustive]
     SharedQueueLow,
     /// The device has failed or was removed.
     #[doc(alias = "IBV_EVENT_DEVICE_FATAL")]

@@ -142,6 +142,7 @@ pub enum GidKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[doc(alias = "ibv_mtu")]
 #[repr(u32)]
+#[non_exhaustive]
 pub enum Mtu {
     /// 256 bytes.
     Bytes256 = sys::IBV_MTU_256,

@@ -37,7 +37,7 @@ impl Withheld {
         match status {
             sys::IBV_FORK_UNNEEDED if !*IS_TOLD => {}
             sys::IBV_FORK_UNNEEDED => {
-                check_whole(name, memory, "unset RDMAV_FORK_SAFE and IBV_FORK_SAFE")?
+                check_whole(name, memory, "unset RDMAV_FORK_SAFE and IBV_FORK_SAFE")?;
             }
             _ => check_whole(name, memory, "run Linux 5.12 or later")?,
         }
@@ -56,9 +56,26 @@ impl Withheld {
     }
 }
 
+/// Lets children have the pages round memory that has just been registered. If another library has
+/// called `ibv_fork_init`, libibverbs has withheld them, and has no way of saying so.
+pub(super) fn share_neighbours(memory: NonNull<[u8]>) {
+    let pages = pages_of(memory);
+    if pages.len() != memory.len() {
+        // SAFETY: the advice changes nothing in this process.
+        let _ = unsafe { madvise(pages.cast(), pages.len(), MmapAdvise::MADV_DOFORK) };
+    }
+}
+
+fn pages_of(memory: NonNull<[u8]>) -> NonNull<[u8]> {
+    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("Linux has pages") as usize;
+    let before = memory.addr().get() % page;
+    let start = NonNull::new(memory.cast::<u8>().as_ptr().wrapping_sub(before));
+    let start = start.expect("no memory lies in the first page");
+    NonNull::slice_from_raw_parts(start, (before + memory.len()).next_multiple_of(page))
+}
+
 fn check_whole(device: &str, memory: NonNull<[u8]>, cure: &str) -> Result<()> {
-    let is_whole = |page| (memory.addr().get() | memory.len()).is_multiple_of(page as usize);
-    if sysconf(SysconfVar::PAGE_SIZE).ok().flatten().is_some_and(is_whole) {
+    if pages_of(memory).len() == memory.len() {
         return Ok(());
     }
     Err(Error::Unsupported {

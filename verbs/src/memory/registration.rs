@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::MemoryKind;
-use super::fork::Withheld;
+use super::fork::{self, Withheld};
 use super::owner::Owner;
 use super::pages::Pages;
 use crate::error::{released, within};
@@ -69,6 +69,9 @@ impl Registration {
         // SAFETY: the caller keeps the memory.
         let mut registration = unsafe { Self::pin(domain, memory, kind, access) }?;
         registration.withheld = withheld;
+        if kind == MemoryKind::Host {
+            fork::share_neighbours(memory);
+        }
         Ok(registration)
     }
 

@@ -127,6 +127,7 @@ impl Segment {
     }
 
     /// Where so many bytes at that address start in the segment, if it has all of them.
+    #[doc(hidden)]
     pub fn offset_of(&self, address: usize, bytes: usize) -> Option<usize> {
         let fields = self.0.fields();
         let offset = address.checked_sub(fields.addr.addr())?;
@@ -134,6 +135,7 @@ impl Segment {
     }
 
     /// Whether it was registered in that domain.
+    #[doc(hidden)]
     pub fn is_in(&self, domain: &ProtectionDomain) -> bool {
         self.0.fields().pd == domain.as_raw()
     }

@@ -67,7 +67,7 @@ fn an_overrun_caused_through_the_raw_layer_is_reported_and_holds_up_no_drop() {
             }
             events.poll().unwrap()
         });
-        assert_eq!(event, DeviceEvent::CompletionQueueFailed);
+        assert!(matches!(event, DeviceEvent::CompletionQueueFailed { .. }), "{event}");
         drop((a, b));
     });
 }

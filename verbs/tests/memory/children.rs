@@ -2,9 +2,10 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::{env, fs, thread};
+use std::{env, fs, mem, ptr, thread};
 
 use farside_verbs::{Device, Error, RemoteAccess, Request, Token};
+use nix::libc;
 
 use crate::loopback::{pair, pattern};
 
@@ -72,6 +73,37 @@ fn part_of_a_page_is_refused_when_libibverbs_would_keep_all_of_it_from_children(
         .output()
         .unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("register whole pages"), "{output:?}");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn children_keep_the_heap_after_another_library_has_called_ibv_fork_init() {
+    const IS_CHILD: &str = "FARSIDE_TEST_CALLS_FORK_INIT";
+    if env::var_os(IS_CHILD).is_none() {
+        let mut child = Command::new(env::current_exe().unwrap());
+        child.args(["--ignored", "--exact", thread::current().name().unwrap()]).env(IS_CHILD, "1");
+        let output = child.output().unwrap();
+        return assert!(output.status.success(), "{output:?}");
+    }
+    // SAFETY: the library has a function of that name and type, and nothing is registered yet.
+    let code = unsafe {
+        let library = libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_NOW);
+        let function = libc::dlsym(library, c"ibv_fork_init".as_ptr());
+        mem::transmute::<*mut libc::c_void, extern "C" fn() -> libc::c_int>(function)()
+    };
+    assert_eq!(code, 0);
+
+    let domain = Device::open().unwrap().protection_domain().unwrap();
+    let buffer = domain.register(vec![7_u8; 24]).unwrap();
+    let (address, mut child) = (buffer.as_ptr().expose_provenance(), Command::new("true"));
+    // SAFETY: the closure reads a byte that nobody writes, and dies if the child lacks its page.
+    unsafe {
+        child.pre_exec(move || {
+            ptr::with_exposed_provenance::<u8>(address).read_volatile();
+            Ok(())
+        });
+    }
+    assert!(child.status().unwrap().success());
 }
 
 #[test]

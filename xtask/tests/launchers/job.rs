@@ -51,7 +51,7 @@ fn meet() -> Result<String> {
     let mut schema = Schema::new();
     let pid = schema.counter("pid");
     let mut table = Table::create(&node, "pids", schema)?;
-    table.advance(pid, process::id().into());
+    table.advance_to(pid, process::id().into());
     table.put()?;
     table.wait_until(PATIENCE, |rows| rows.min(pid) > 0)?;
     let sum: u64 = table.rows().iter(pid).map(|(_, pid)| pid).sum();

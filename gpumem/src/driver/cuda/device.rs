@@ -30,14 +30,14 @@ pub(super) struct Current<'a> {
 }
 
 impl Device {
-    pub(super) fn count() -> Result<usize> {
+    pub(super) fn count() -> Result<u32> {
         let (cu, mut count) = (Library::get()?, 0);
         // SAFETY: it writes one integer.
         unsafe { (cu.cuDeviceGetCount)(&mut count) }.check("count the GPUs")?;
-        Ok(count as usize)
+        Ok(count.cast_unsigned())
     }
 
-    pub(super) fn open(ordinal: usize) -> Result<Self> {
+    pub(super) fn open(ordinal: u32) -> Result<Self> {
         let (cu, count) = (Library::get()?, Self::count()?);
         if ordinal >= count {
             return Err(Error::NoDevice(format!(

@@ -11,9 +11,9 @@ use cudarc::driver::sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUipcMem_flags, CUipcMemHandle,
     CUmemAttach_flags, CUmemRangeHandleType, CUmemorytype,
 };
-use nix::unistd::{SysconfVar, sysconf};
 
 use super::device::Current;
+use crate::driver::pages::page_size;
 use crate::driver::{ALIGNMENT, Address, Refusal, pages};
 use crate::{Attachment, Error, Kind, Location, Result};
 
@@ -187,9 +187,4 @@ impl Current<'_> {
             Ok(OwnedFd::from_raw_fd(fd))
         }
     }
-}
-
-fn page_size() -> Result<usize> {
-    let size = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().and_then(|it| it.try_into().ok());
-    size.ok_or_else(|| Error::driver("find the size of a page", "the system does not say"))
 }

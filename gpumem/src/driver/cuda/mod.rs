@@ -25,19 +25,19 @@ impl Context {
     /// current device as it was. With no driver or no such GPU, it gives
     /// [`Error::NoDevice`](crate::Error::NoDevice).
     #[doc(alias = "cuDevicePrimaryCtxRetain", alias = "cudaSetDevice")]
-    pub fn cuda(ordinal: usize) -> Result<Self> {
+    pub fn cuda(ordinal: u32) -> Result<Self> {
         Self::cuda_with(ordinal, Settings::new())
     }
 
     /// As [`cuda`](Self::cuda), with settings.
-    pub fn cuda_with(ordinal: usize, settings: Settings) -> Result<Self> {
+    pub fn cuda_with(ordinal: u32, settings: Settings) -> Result<Self> {
         Self::new(Arc::new(Cuda::open(ordinal)?), settings)
     }
 
     /// How many GPUs this process sees. If CUDA does not start there are none, and
     /// [`cuda`](Self::cuda) says why.
     #[doc(alias = "cuDeviceGetCount")]
-    pub fn cuda_devices() -> usize {
+    pub fn cuda_devices() -> u32 {
         Device::count().unwrap_or(0)
     }
 }
@@ -58,7 +58,7 @@ struct Cuda {
 }
 
 impl Cuda {
-    fn open(ordinal: usize) -> Result<Self> {
+    fn open(ordinal: u32) -> Result<Self> {
         let device = Device::open(ordinal)?;
         let current = device.enter()?;
         current.require(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, "lacks unified addressing")?;

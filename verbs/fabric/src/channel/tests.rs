@@ -135,3 +135,17 @@ fn a_sleeper_looks_again_once_after_each_arming() {
         spoke.disarm();
     }
 }
+
+#[test]
+fn a_peer_has_hung_up_once_its_channel_is_gone_and_not_when_only_its_node_is() {
+    let Star { hub, mut spokes, nodes } = Star::<ShmChannel>::new();
+    let (peer, centre) = (nodes[0].as_peer(), nodes[PEERS].id());
+    nodes[0].remove_node(centre).unwrap();
+    assert!(!hub.get(peer).unwrap().has_hung_up());
+    drop(spokes.remove(0));
+    // Another test's child process may hold the socket for a moment.
+    let start = Instant::now();
+    while !hub.get(peer).unwrap().has_hung_up() {
+        assert!(start.elapsed() < PATIENCE);
+    }
+}

@@ -91,7 +91,9 @@ pub(crate) struct Farewell {
 
 impl Farewell {
     pub(crate) fn new(departure: Departure, deed: impl Into<String>, after: Option<Loss>) -> Self {
-        Self { departure, deed: deed.into(), after }
+        /// A deed may quote a user's error, and must fit a control message.
+        const LONGEST: usize = 4096;
+        Self { departure, deed: deed.into().chars().take(LONGEST).collect(), after }
     }
 
     /// The farewell of something that is being dropped.

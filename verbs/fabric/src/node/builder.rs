@@ -20,7 +20,7 @@ use crate::{Error, NodeId, Result};
 /// The rdma driver chooses its device, port and GID, unless `FARSIDE_RDMA_DEVICE` (a name),
 /// `FARSIDE_RDMA_PORT` (from 1) or `FARSIDE_RDMA_GID` (an index) does.
 ///
-/// Each way of starting returns once this node is connected to all of the others.
+/// Each way of starting returns once all of the others have joined.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct NodeBuilder {

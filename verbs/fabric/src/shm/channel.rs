@@ -1,9 +1,10 @@
 //! Frames through a ring in each direction.
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 
 use super::bell::{Bell, Cord};
@@ -56,6 +57,13 @@ impl Channel {
             self.sender.doorbell.ring();
             self.memory.tidy();
         })
+    }
+
+    /// Whether the peer's end is gone, with its process or by itself. It then writes no more.
+    pub fn has_hung_up(&self) -> bool {
+        let mut socket = [PollFd::new(self.sender.doorbell.socket().as_fd(), PollFlags::empty())];
+        poll(&mut socket, PollTimeout::ZERO).is_ok()
+            && socket[0].revents().is_some_and(|it| it.contains(PollFlags::POLLHUP))
     }
 
     /// The way past the rings, for long messages.

@@ -40,7 +40,12 @@ impl Fences {
     #[must_use]
     pub(super) fn heavy(self) -> bool {
         fence(Ordering::SeqCst);
-        self == Self::Own || membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+        let has_run = self == Self::Own || membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+        if !has_run {
+            let cause = std::io::Error::last_os_error();
+            tracing::warn!("membarrier failed, so nothing can pass between threads: {cause}");
+        }
+        has_run
     }
 }
 

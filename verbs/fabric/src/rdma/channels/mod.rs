@@ -104,10 +104,10 @@ impl RdmaChannels {
 
     /// Drops the link to `peer`, whatever its state, with its reads, grants and events.
     pub fn disconnect(&mut self, peer: Peer) {
+        self.grants.retain(|_, grant| grant.peer != peer);
         if let Some(hub) = &mut self.hub {
             hub.disconnect(peer);
         }
-        self.grants.retain(|_, grant| grant.peer != peer);
     }
 
     /// Sends `parts` as one frame, which needs no further call on either side in order to arrive.

@@ -210,11 +210,12 @@ impl Hub {
     #[cold]
     fn renew_reads(&mut self, at: usize, cause: impl Display) {
         let peer = self.links[at].peer;
-        tracing::debug!("replacing the queue pair for reads from {peer}: {cause}");
         let serial = self.next_serial(peer);
         let reads = &mut self.links[at].reads;
-        reads.stop(cause, &mut self.events);
+        reads.stop(&cause, &mut self.events);
         reads.offer(reads::queue_pair(&self.pinner.domain, &mut self.completions), serial);
+        // Last, since a subscriber may panic, and the device must have stopped by then.
+        tracing::debug!("replaced the queue pair for reads from {peer}: {cause}");
     }
 
     fn next_serial(&mut self, peer: Peer) -> Serial {
