@@ -14,6 +14,16 @@ use super::station::Station;
 use super::watch::Timer;
 use crate::Sleep;
 
+const LONGEST_NAP: Duration = Duration::from_millis(20);
+
+/// Whether a sleeper sits through its first short naps. A transport may rely on its descriptor only
+/// after those.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Naps {
+    Taken,
+    Skipped,
+}
+
 pub(super) fn check(rig: &mut Rig) -> Verdict {
     // A node cannot send to itself in its sleep.
     let lanes: Vec<_> = rig.lanes().into_iter().filter(|lane| lane.from != lane.to).collect();
@@ -21,43 +31,31 @@ pub(super) fn check(rig: &mut Rig) -> Verdict {
 
     rig.watch.stage("sending to a node that sleeps");
     for _ in 0..rig.kit.frames {
-        woken_by_a_frame(rig, first)?;
+        woken_by_a_frame(rig, first, Naps::Skipped)?;
     }
     for lane in lanes {
-        fall_asleep(rig, lane.to);
-        woken_by_a_frame(rig, lane)?;
+        woken_by_a_frame(rig, lane, Naps::Taken)?;
     }
 
     rig.watch.stage("making room for a busy node that sleeps");
     let length = long(rig);
     for _ in 0..2 {
         if flood(rig, first, length)? {
-            fall_asleep(rig, first.from);
-            sleep_until(rig, first.from, "room", |_| Ok(()), |rig| rig.offer(first, &[length]))?;
+            let has_room = |rig: &mut Rig| rig.offer(first, &[length]);
+            sleep_until(rig, (first.from, Naps::Taken), "room", |_| Ok(()), has_room)?;
         }
         rig.settle()?;
     }
     Ok(())
 }
 
-/// Sits through a few short naps, since a transport may rely on its descriptor only after those.
-fn fall_asleep(rig: &mut Rig, sleeper: usize) {
-    const LONGEST: Duration = Duration::from_millis(20);
-    for _ in 0..2 {
-        match rig.stations[sleeper].call("arm", |transport| transport.arm()) {
-            Sleep::AtMost(nap) if nap <= LONGEST => thread::sleep(nap),
-            _ => return,
-        }
-    }
-}
-
-fn woken_by_a_frame(rig: &mut Rig, lane: Lane) -> Verdict {
+fn woken_by_a_frame(rig: &mut Rig, lane: Lane, naps: Naps) -> Verdict {
     let sent = std::cell::Cell::new(false);
     let send = |rig: &mut Rig| {
         sent.set(sent.get() || rig.offer(lane, &[SHORT])?);
         Ok(())
     };
-    sleep_until(rig, lane.to, "a frame", send, |rig| {
+    sleep_until(rig, (lane.to, naps), "a frame", send, |rig| {
         Ok(sent.get() && rig.ledger.in_flight(lane) == 0)
     })
 }
@@ -65,13 +63,14 @@ fn woken_by_a_frame(rig: &mut Rig, lane: Lane) -> Verdict {
 /// Has a station wait for `what` as an endpoint does, while the others poll and do `meanwhile`.
 pub(super) fn sleep_until(
     rig: &mut Rig,
-    sleeper: usize,
+    (sleeper, naps): (usize, Naps),
     what: &str,
     mut meanwhile: impl FnMut(&mut Rig) -> Verdict,
     mut done: impl FnMut(&mut Rig) -> Verdict<bool>,
 ) -> Verdict {
     let patience = rig.kit.patience;
     let mut timer = Timer::new(patience);
+    let mut naps_left = if naps == Naps::Taken { 2 } else { 0 };
     let overslept = loop {
         let station = &mut rig.stations[sleeper];
         station.poller.iter().for_each(|poller| poller.clear());
@@ -83,7 +82,16 @@ pub(super) fn sleep_until(
             return Ok(());
         }
 
-        // A nap would end by itself, so there is no need to sit through it.
+        if let Sleep::AtMost(nap) = sleep
+            && nap <= LONGEST_NAP
+            && naps_left > 0
+        {
+            naps_left -= 1;
+            thread::sleep(nap);
+            continue;
+        }
+
+        // Any other nap would end by itself, so there is no need to sit through it.
         let naps = sleep < Sleep::AtMost(patience);
         rig.stations[sleeper].paused = true;
         rig.poll_all()?;

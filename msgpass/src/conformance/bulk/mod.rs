@@ -11,7 +11,7 @@ use self::loan::{Case, Direction, LANE, Loan};
 pub(super) use self::transfers::Transfers;
 use super::rig::Rig;
 use super::rule::{Rule, STOPPAGES, Verdict};
-use super::sleep::sleep_until;
+use super::sleep::{Naps, sleep_until};
 
 const KINDS: [Kind; 2] = [Kind::Ordinary, Kind::Region];
 /// The last is for a transport that plans only very long messages.
@@ -136,7 +136,13 @@ fn wakes(rig: &mut Rig, case: Case) -> Verdict {
         for _ in 0..4 {
             let started = loan.start(rig, &loan.key, 0, case.length)?;
             let is_over = |rig: &mut Rig| Ok(!rig.transfers.is_pending(started.token));
-            sleep_until(rig, LANE.from, "the end of a transfer", |_| Ok(()), is_over)?;
+            sleep_until(
+                rig,
+                (LANE.from, Naps::Taken),
+                "the end of a transfer",
+                |_| Ok(()),
+                is_over,
+            )?;
             let _either_way = started.conclude(rig)?;
         }
         Ok(())
