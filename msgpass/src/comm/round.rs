@@ -34,7 +34,7 @@ impl Comm {
             Running { engine, roster, call, round, deadline, site, has_caught_up, is_over };
         let result = running.check().and_then(|()| run(&mut running)).and_then(|result| {
             // A rank that gave up before we came has left its abort behind its messages.
-            if !running.has_caught_up {
+            if !running.has_caught_up && !running.engine.has_only_rounds_waiting(roster) {
                 running.engine.steps();
             }
             check_abort(running.engine, roster, &call).map(|()| result)

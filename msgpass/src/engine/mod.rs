@@ -27,7 +27,7 @@ use crate::comm::Roster;
 use crate::endpoint::Handlers;
 use crate::handle::Promises;
 use crate::matching::{Context, Member, Pattern};
-use crate::protocol::{Protocol, Receipt, Session, Space};
+use crate::protocol::{Header, Protocol, Receipt, Session, Space};
 use crate::routes::{Carrier, Route, Routes};
 use crate::stall::Board;
 use crate::transport::Event;
@@ -249,6 +249,28 @@ impl Engine {
             }
         }
         None
+    }
+
+    /// Whether what comes next from each member is surely nothing, or a collective's message.
+    ///
+    /// Those are best left for [`receive_at_once`](Self::receive_at_once). A rank that queues them
+    /// instead is slower for it, and so finds the next one waiting too.
+    #[inline]
+    pub(crate) fn has_only_rounds_waiting(&mut self, roster: &Roster) -> bool {
+        roster.members().filter(|&(member, _)| member != self.us).all(|(member, _)| {
+            let link = &self.protocol.sessions[member].link;
+            let Carrier::Shm(shm) = &mut self.routes.all[link.route].transport else {
+                return false;
+            };
+            let mut is_other = false;
+            shm.get_mut(link.peer).is_some_and(|channel| {
+                channel.take_if(|frame| {
+                    is_other = !Header::is_of_a_round(frame, roster.context);
+                    false
+                });
+                !is_other
+            })
+        })
     }
 
     /// Must follow every change to the protocol. True if anything moved.
