@@ -2,21 +2,46 @@
 //!
 //! Each test starts this program again, to run that same test as a job of three ranks.
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::fmt::Debug;
 use std::process::{self, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use farside_fabric::on_every_driver;
 use farside_msgpass::{Comm, Departure, Driver, Error, Node, Source, Sum, Tag};
 use nix::sys::signal::{Signal, kill, raise};
+use nix::sys::socket::{Shutdown, SockaddrIn, getpeername, shutdown};
 use nix::unistd::Pid;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const AS_NODE: &str = "RUN_TEST_AS_NODE";
 const VICTIM: u32 = 2;
-/// Too long to be sent before it is received, and short enough for `malloc` to reuse at once.
+/// Too long to be sent before it is received.
 const LONG: usize = 270_000;
+/// The length of the buffers that the victim is asked to write to, and of nothing else.
+const LENT: usize = LONG + 1;
+
+/// Counts the blocks of `LENT` bytes that are freed.
+struct Allocator(AtomicUsize);
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator(AtomicUsize::new(0));
+
+// SAFETY: the system's allocator does all the work.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        self.0.fetch_add(usize::from(layout.size() == LENT), Relaxed);
+        // SAFETY: as above.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
 
 on_every_driver!(
     a_killed_rank_fails_just_the_calls_that_need_it,
@@ -129,6 +154,17 @@ fn a_rank_that_has_left_does_the_same_and_its_last_messages_arrive(driver: Drive
     });
 }
 
+/// Ends a test in which the victim is stopped, and was asked to write half of each lent buffer.
+fn wake_the_victim(Job { world, node, .. }: &Job, driver: Driver, pid: i32) {
+    let freed = ALLOCATOR.0.load(Relaxed);
+    kill(Pid::from_raw(pid), Signal::SIGCONT).unwrap();
+    node.wait_for_copies(PATIENCE).unwrap();
+    // Only shared memory cannot revoke, and it lends nothing where a sandbox forbids the copy.
+    if driver == Driver::Shm && world.traffic(VICTIM).unwrap().bulk_bytes > 0 {
+        assert_eq!(freed, 0);
+    }
+}
+
 fn wait_until_stopped(pid: i32) {
     let start = Instant::now();
     while !fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ") {
@@ -167,14 +203,54 @@ fn a_rank_that_is_stopped_in_mid_transfer_does_the_same_and_harms_nothing_when_i
         wait_until_stopped(pid);
         // On shared memory, each of these asks the victim to write half of its buffer.
         let [kept, dropped] =
-            [0, 1].map(|_| world.start_recv(VICTIM, Tag(0), vec![0_u8; LONG]).unwrap());
+            [0, 1].map(|_| world.start_recv(VICTIM, Tag(0), vec![0_u8; LENT]).unwrap());
         drop(dropped);
         job.survive(Departure::Suspected);
         assert_lost(kept.wait(), Departure::Suspected);
 
-        let canaries: Vec<_> = (0..8).map(|_| vec![0xcc_u8; LONG]).collect();
+        let canaries: Vec<_> = (0..8).map(|_| vec![0xcc_u8; LENT]).collect();
+        wake_the_victim(&job, driver, pid);
+        assert!(canaries.iter().all(|canary| *canary == vec![0xcc; LENT]));
+    });
+}
+
+fn end_our_tcp_connections() {
+    for entry in fs::read_dir("/proc/self/fd").unwrap() {
+        let descriptor = entry.unwrap().file_name().to_str().unwrap().parse().unwrap();
+        if getpeername::<SockaddrIn>(descriptor).is_ok() {
+            // The node's thread may have closed it already.
+            let _ = shutdown(descriptor, Shutdown::Both);
+        }
+    }
+}
+
+#[test]
+fn a_buffer_is_not_freed_while_a_rank_that_only_seems_to_have_exited_could_write_to_it() {
+    run(Driver::Shm, ("120", 3), |job| {
+        let world = &job.world;
+        if world.rank() == VICTIM {
+            // Neither of the others is still in the barrier.
+            for other in [0, 1] {
+                world.recv_vec::<u8>(other, Tag(2)).unwrap();
+            }
+            let outgoing = world.start_send(0, Tag(0), vec![5_u8; LONG]).unwrap();
+            world.send(0, Tag(3), &[process::id() as i32]).unwrap();
+            raise(Signal::SIGSTOP).unwrap();
+            end_our_tcp_connections();
+            raise(Signal::SIGSTOP).unwrap();
+            return drop(outgoing.wait());
+        }
+        world.send(VICTIM, Tag(2), b"").unwrap();
+        if world.rank() == 1 {
+            return;
+        }
+
+        let pid = world.recv_vec::<i32>(VICTIM, Tag(3)).unwrap().0[0];
+        wait_until_stopped(pid);
+        let incoming = world.start_recv(VICTIM, Tag(0), vec![0_u8; LENT]).unwrap();
         kill(Pid::from_raw(pid), Signal::SIGCONT).unwrap();
-        job.node.wait_for_copies(PATIENCE).unwrap();
-        assert!(canaries.iter().all(|canary| *canary == vec![0xcc; LONG]));
+        assert_lost(incoming.wait().map(drop), Departure::Exited);
+        wait_until_stopped(pid);
+        wake_the_victim(&job, Driver::Shm, pid);
     });
 }
