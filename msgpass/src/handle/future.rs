@@ -16,7 +16,9 @@ use crate::{Deadline, Result, Status};
 /// A send or receive that a [`Handle`] has started. It gives the buffer back when it is complete.
 ///
 /// It may be dropped at any moment, as by `select!`. A send then goes on by itself and arrives
-/// whole. A receive leaves its message to the next, even if it had already arrived.
+/// whole. A receive leaves its message to the next, even if it had already arrived. That costs a copy,
+/// so a loop that drops each receive sooner than a copy takes may never get the message: keep one
+/// future across its turns.
 #[must_use = "dropping a receive withdraws it"]
 pub struct RequestFuture<B> {
     /// `None` once the result has been given.
@@ -79,7 +81,10 @@ impl<B: 'static> Future for RequestFuture<B> {
 impl<B> Drop for RequestFuture<B> {
     fn drop(&mut self) {
         if let Some(promise) = self.promise.take() {
-            let waker = promise.state().waker.take();
+            let mut state = promise.state();
+            state.is_abandoned = true;
+            let waker = state.waker.take();
+            drop(state);
             drop(waker);
             self.handle.0.inbox.push(move |engine| engine.abandon_promise(&promise));
         }

@@ -199,9 +199,16 @@ impl Handle {
     ) -> RequestFuture<B> {
         let promise = Arc::new(Promise::default());
         let theirs = promise.clone();
-        self.0.inbox.push(move |engine| match start(engine) {
-            Ok(id) => engine.make_promise(id, keep, theirs),
-            Err(error) => theirs.settle(Err(error)),
+        self.0.inbox.push(move |engine| {
+            // Such a receive would take a message only to give it back, and at that cost a thread
+            // that had fallen behind a `select!` would never catch up.
+            if sent.is_none() && theirs.state().is_abandoned {
+                return;
+            }
+            match start(engine) {
+                Ok(id) => engine.make_promise(id, keep, theirs),
+                Err(error) => theirs.settle(Err(error)),
+            }
         });
         RequestFuture::new(self.clone(), promise, sent)
     }

@@ -26,6 +26,7 @@ pub(super) struct State {
     operation: Option<OperationId>,
     pub(super) result: Option<Result<Delivery>>,
     pub(super) waker: Option<Waker>,
+    pub(super) is_abandoned: bool,
 }
 
 #[derive(Debug)]

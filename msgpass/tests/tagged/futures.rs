@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::mpsc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -71,7 +72,8 @@ async fn receive_despite_distractions(handle: Handle, length: usize) {
             received = receive(attempt) => {
                 return assert!(received.unwrap().0 == pattern(length), "{length}");
             }
-            () = distraction(attempt) => {}
+            // On a slow host, no receive could win against any of them.
+            () = distraction(attempt), if attempt < length + 100 => {}
         }
     }
 }
@@ -94,6 +96,31 @@ fn futures_that_lose_a_select_lose_reorder_and_damage_no_message(driver: Driver)
             }
         };
         block_on(async { tokio::spawn(task).await.unwrap() });
+    });
+}
+
+/// Else a thread that fell behind would copy a message out and back for each, and never catch up.
+#[test]
+fn a_receive_that_is_dropped_before_its_turn_is_never_started() {
+    run_job(1, Driver::Shm, |node| {
+        let (give, given) = mpsc::channel::<Handle>();
+        // While this runs, nobody can serve the endpoint.
+        let busy = Endpoint::builder("busy").handler(HandlerId(0), move |_| {
+            drop(given.recv().unwrap().recv_vec::<u8>(0, Tag(0)));
+            Ok(())
+        });
+        let handle = Comm::new(busy.create(&node).unwrap()).handle().unwrap();
+        let mut sent = pin!(handle.send_synchronous(0, Tag(0), pattern(1)));
+        give.send(handle.clone()).unwrap();
+        handle.send_active(0, HandlerId(0), vec![0_u8]).wait(PATIENCE).unwrap();
+        for _ in 0..8 {
+            handle.send(0, Tag(1), pattern(2)).wait(PATIENCE).unwrap();
+            handle.recv_vec::<u8>(0, Tag(1)).wait(PATIENCE).unwrap();
+        }
+
+        assert!(sent.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        assert_eq!(handle.recv_vec::<u8>(0, Tag(0)).wait(PATIENCE).unwrap().0, pattern(1));
+        block_on(sent).unwrap();
     });
 }
 
