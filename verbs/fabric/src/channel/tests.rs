@@ -30,6 +30,8 @@ impl<C: Channel> Star<C> {
             let (ours, theirs) = (hub.address(peer).unwrap(), spoke.address(centre).unwrap());
             hub.connect(peer, &theirs).and(spoke.connect(centre, &ours)).unwrap();
             while hub.get(peer).is_none() || spoke.get(centre).is_none() {
+                // No review falls due, so all channels start alike, however long this takes.
+                (hub.fruitless_looks, spoke.fruitless_looks) = (0, 0);
                 assert!(hub.poll().unwrap().is_none() && spoke.poll().unwrap().is_none());
                 assert!(start.elapsed() < PATIENCE);
             }
