@@ -93,6 +93,9 @@ impl ProtectionDomain {
 
 impl Drop for Allocated {
     fn drop(&mut self) {
+        if self.device.is_inherited() {
+            return;
+        }
         // SAFETY: every child holds a `ProtectionDomain`, so none is left.
         let code = unsafe { (self.device.library().ibv_dealloc_pd)(self.raw.as_ptr()) };
         released("free a protection domain", code);

@@ -53,6 +53,7 @@ mod device;
 mod domain;
 mod error;
 mod memory;
+mod origin;
 mod queue_pair;
 
 pub use farside_rdma_core_sys as sys;
@@ -72,6 +73,8 @@ pub use memory::{
     Buffer, ExposedRegion, HostSlice, HugePages, MemoryKind, RegisterError, RemoteAccess,
     RemoteKey, RemoteRegion, Segment,
 };
+#[doc(hidden)]
+pub use origin::{Origin, ProcessBound};
 use queue_pair::Cargo;
 pub use queue_pair::{
     AddressHandle, Buffers, Connected, ConnectedTransport, Datagram, DatagramAddress, MemoryWindow,

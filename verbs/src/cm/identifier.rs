@@ -15,7 +15,7 @@ use super::event::Event;
 use super::{Error, Result};
 use crate::deadline::sleep_on;
 use crate::error::released;
-use crate::{Deadline, Device, Gid, sys};
+use crate::{Deadline, Device, Gid, Origin, sys};
 
 /// An `rdma_cm_id`, alone on its event channel. It never has a queue pair of librdmacm's making.
 #[derive(Debug)]
@@ -242,6 +242,9 @@ impl AsFd for Identifier {
 
 impl Drop for Identifier {
     fn drop(&mut self) {
+        if self.channel.origin.is_inherited() {
+            return;
+        }
         // SAFETY: the identifier is live and is not used again. Its channel closes after this.
         unsafe { destroy(self.channel.library, self.raw) };
     }
@@ -262,6 +265,7 @@ unsafe fn destroy(library: &sys::CmLibrary, raw: NonNull<sys::rdma_cm_id>) {
 struct Channel {
     library: &'static sys::CmLibrary,
     raw: NonNull<sys::rdma_event_channel>,
+    origin: Origin,
 }
 
 impl Channel {
@@ -273,7 +277,7 @@ impl Channel {
             Errno::EMFILE => Error::system("open an event channel", Errno::EMFILE),
             errno => Error::Unavailable(io::Error::from(errno)),
         })?;
-        let channel = Self { library, raw };
+        let channel = Self { library, raw, origin: Origin::here() };
         fcntl(channel.as_fd(), FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
             .map_err(|errno| Error::system("set up an event channel", errno))?;
         Ok(channel)

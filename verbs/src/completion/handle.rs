@@ -107,6 +107,9 @@ impl AsFd for QueueHandle {
 
 impl Drop for QueueHandle {
     fn drop(&mut self) {
+        if self.device().is_inherited() {
+            return;
+        }
         if let Maker::Provider(_) = self.maker {
             // SAFETY: the reader and every queue pair hold the handle, so none is left.
             let code = unsafe { (self.device().library().ibv_destroy_cq)(self.as_raw()) };
@@ -166,6 +169,9 @@ impl AsFd for Channel {
 
 impl Drop for Channel {
     fn drop(&mut self) {
+        if self.device.is_inherited() {
+            return;
+        }
         // SAFETY: the channel is live. libibverbs refuses if its queue could not be destroyed.
         let code = unsafe { (self.device.library().ibv_destroy_comp_channel)(self.raw.as_ptr()) };
         released("destroy a completion channel", code);

@@ -16,7 +16,7 @@ pub use events::{DeviceEvent, DeviceEvents, PortEvent, QueuePairEvent};
 pub use info::{Atomicity, DeviceInfo, Limits};
 pub use port::{Gid, GidEntry, GidKind, Lid, LinkLayer, Mtu, Port, PortState};
 
-use crate::{CompletionQueue, Error, ProtectionDomain, Result, sys};
+use crate::{CompletionQueue, Error, ProcessBound, ProtectionDomain, Result, sys};
 
 /// An open RDMA device, with the port and GID that its queue pairs use.
 ///
@@ -29,7 +29,7 @@ use crate::{CompletionQueue, Error, ProtectionDomain, Result, sys};
 /// ```
 #[derive(Clone)]
 #[doc(alias = "ibv_context")]
-pub struct Device(Arc<Opened>);
+pub struct Device(Arc<ProcessBound<Opened>>);
 
 struct Opened {
     context: Context,
@@ -54,6 +54,11 @@ impl Device {
     #[doc(alias = "ibv_get_device_list")]
     pub fn list() -> Result<Vec<DeviceInfo>> {
         DeviceList::get()?.iter().map(|listed| listed.open()?.describe(&listed)).collect()
+    }
+
+    /// Whether a parent opened it. Its resources are then the parent's, and are not ours to release.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.0.origin().is_inherited()
     }
 
     /// The device as it was when opened.
@@ -180,12 +185,12 @@ impl DeviceOptions {
 
         let choice = choice::best(&infos, self)
             .map_err(|unfit| Error::NoUsablePort { reason: [faults, unfit].concat().join("; ") })?;
-        let device = Device(Arc::new(Opened {
+        let device = Device(Arc::new(ProcessBound::new(Opened {
             context: contexts.swap_remove(choice.device),
             info: infos[choice.device].clone(),
             port: choice.port.clone(),
             gid: *choice.gid,
-        }));
+        })));
         tracing::info!("opened {device}");
         Ok(device)
     }

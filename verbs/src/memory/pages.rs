@@ -8,7 +8,7 @@ use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 use nix::libc::{EFAULT, ENOMEM};
 
 use crate::error::within;
-use crate::{Error, Result};
+use crate::{Error, ProcessBound, Result};
 
 /// Zeroed memory in huge pages of the system's default size, which spare a device's address cache.
 ///
@@ -23,7 +23,7 @@ use crate::{Error, Result};
 /// ```
 #[derive(Debug)]
 #[doc(alias = "MAP_HUGETLB", alias = "hugetlbfs")]
-pub struct HugePages(MmapMut);
+pub struct HugePages(ProcessBound<MmapMut>);
 
 impl HugePages {
     /// Maps `len` bytes, rounded up to whole pages. It never falls back to ordinary pages.
@@ -44,7 +44,7 @@ impl HugePages {
         // finds it beforehand.
         match mapping.advise(Advice::PopulateWrite) {
             Err(cause) if cause.kind() != io::ErrorKind::InvalidInput => Err(explain(cause)),
-            _ => Ok(Self(mapping)),
+            _ => Ok(Self(ProcessBound::new(mapping))),
         }
     }
 }

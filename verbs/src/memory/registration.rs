@@ -202,7 +202,7 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         let owner = ManuallyDrop::new(self.owner.take());
-        if self.raw.is_null() || self.deregister() {
+        if !self.domain.device().is_inherited() && (self.raw.is_null() || self.deregister()) {
             drop(ManuallyDrop::into_inner(owner));
         } else {
             mem::forget(self.withheld.take());

@@ -97,6 +97,9 @@ unsafe impl Sync for Created {}
 
 impl Drop for Created {
     fn drop(&mut self) {
+        if self.domain.device().is_inherited() {
+            return;
+        }
         // SAFETY: its queue pair holds it while any request may name it, so none does.
         let code = unsafe { (self.domain.device().library().ibv_destroy_ah)(self.raw.as_ptr()) };
         released("destroy an address handle", code);

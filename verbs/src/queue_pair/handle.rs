@@ -179,6 +179,9 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        if self.held.domain.device().is_inherited() {
+            return;
+        }
         // A bound window holds on to its queue pair, so it goes first, once no bind can follow.
         if !self.held.windows.is_empty() {
             self.abort().unwrap_or_else(|error| tracing::warn!("{error}"));

@@ -150,6 +150,9 @@ unsafe impl Sync for Handle {}
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        if self.domain.device().is_inherited() {
+            return;
+        }
         // SAFETY: the owner and every queue pair hold the handle, so none is left.
         let code = unsafe { (self.domain.device().library().ibv_destroy_srq)(self.raw.as_ptr()) };
         if !released("destroy a shared receive queue", code) {

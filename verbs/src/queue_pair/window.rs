@@ -10,8 +10,8 @@ use super::{QueuePair, Refusal, Reliable};
 use crate::error::{created, released};
 use crate::memory::Registration;
 use crate::{
-    Error, ExposedRegion, Operation, ProtectionDomain, RemoteAccess, RemoteKey, RemoteRegion,
-    Result, sys,
+    Error, ExposedRegion, Operation, Origin, ProtectionDomain, RemoteAccess, RemoteKey,
+    RemoteRegion, Result, sys,
 };
 
 impl<S> QueuePair<Reliable, S> {
@@ -33,7 +33,8 @@ impl<S> QueuePair<Reliable, S> {
         let key = RemoteKey(unsafe { (*raw.0.as_ptr()).rkey });
         let owner = Arc::clone(&self.handle.held.windows);
         owner.lock().insert(raw);
-        let state = State { raw, owner, key, grant: None, former: None, is_bound: false };
+        let origin = Origin::here();
+        let state = State { raw, owner, origin, key, grant: None, former: None, is_bound: false };
         Ok(MemoryWindow(Box::new(state)))
     }
 }
@@ -72,6 +73,7 @@ struct State {
     /// Live for as long as `owner` has it.
     raw: Raw,
     owner: Arc<Windows>,
+    origin: Origin,
     /// The key that the device knows it by: that of the last bind that succeeded.
     key: RemoteKey,
     /// What it opens if it is bound, or else what a request may be about to bind it to.
@@ -194,6 +196,9 @@ impl MemoryWindow {
 
 impl Drop for MemoryWindow {
     fn drop(&mut self) {
+        if self.0.origin.is_inherited() {
+            return;
+        }
         // The lock is held to the end, so that the queue pair is not destroyed before the window.
         let mut windows = self.0.owner.lock();
         if windows.remove(&self.0.raw) {

@@ -87,6 +87,9 @@ impl KernelQueue {
 
 impl Drop for KernelQueue {
     fn drop(&mut self) {
+        if self.device.is_inherited() {
+            return;
+        }
         // SAFETY: the stand-in is live, and its handle never changes.
         let cq_handle = unsafe { (*self.stand_in.as_ptr()).handle };
         // SAFETY: the queue is ours, and is not used again. A mapping keeps its own pages alive.
