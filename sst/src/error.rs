@@ -46,7 +46,10 @@ pub enum Error {
     Left { group: String },
 
     /// A joiner's state will never be complete. It should leave, and may join again.
-    #[error("node {donor} gave up sending the state of group `{group}`")]
+    #[error(
+        "node {donor} gave up sending the state of group `{group}`: it dropped its `StateWriter` \
+         without calling `finish`"
+    )]
     #[non_exhaustive]
     NoState { group: String, donor: NodeId },
 

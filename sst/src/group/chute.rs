@@ -26,14 +26,15 @@ impl Sender {
 
 /// Sends a joiner the application's state. It can be moved to another thread with a snapshot.
 ///
-/// Dropping it unused sends an empty state, so an application that has none can ignore it. Dropping
-/// it half-way, or in a panic, fails the joiner.
+/// Only [`finish`](Self::finish) completes the state, an empty one too. Dropping the writer instead
+/// fails the joiner with [`Error::NoState`].
 #[derive(Debug)]
+#[must_use = "the joiner fails unless `finish` is called"]
 pub struct StateWriter {
     pub(super) chute: Arc<Chute>,
     pub(super) joiner: Peer,
     pub(super) position: Position,
-    pub(super) is_half_way: bool,
+    pub(super) is_finished: bool,
 }
 
 impl StateWriter {
@@ -50,19 +51,18 @@ impl StateWriter {
     /// Sends the next chunk, and waits while the joiner is far behind. After a time-out the same
     /// chunk can be written again. What is written for a joiner that has gone is dropped.
     pub fn write(&mut self, chunk: &[u8], deadline: impl Into<Deadline>) -> Result<()> {
-        self.is_half_way = true;
         self.chute.push(chunk, deadline.into(), "the joiner to take more of the state")
     }
 
     /// Says that the state is complete.
     pub fn finish(mut self) {
-        self.is_half_way = false;
+        self.is_finished = true;
     }
 }
 
 impl Drop for StateWriter {
     fn drop(&mut self) {
-        self.chute.state().is_complete = Some(!self.is_half_way && !std::thread::panicking());
+        self.chute.state().is_complete = Some(self.is_finished);
         self.chute.signal.raise();
     }
 }

@@ -18,7 +18,8 @@ pub enum Delivery {
     Message(Message),
     /// The members from here on.
     View(View),
-    /// This member is to give a joiner the application's state, as it is at this delivery.
+    /// This member is to give a joiner the application's state, as it is at this delivery. Ignoring
+    /// it fails the joiner, so an application with no state calls [`StateWriter::finish`] at once.
     StateWanted(StateWriter),
     /// The state follows, with all messages before this position applied. If it comes a second
     /// time, the first donor has gone, and its chunks are void.

@@ -165,7 +165,7 @@ impl Member {
                 self.ending.get().inspect(|ending| chute.close(ending));
                 self.gifts.push(((joiner, position.view), chute.clone()));
                 let joiner = joiner.peer;
-                Delivery::StateWanted(StateWriter { chute, joiner, position, is_half_way: false })
+                Delivery::StateWanted(StateWriter { chute, joiner, position, is_finished: false })
             }
             Pulled::StateStart(position) => Delivery::StateStart(position),
             Pulled::StateChunk(chunk) => Delivery::StateChunk(chunk),

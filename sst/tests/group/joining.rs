@@ -16,6 +16,7 @@ use crate::{
 on_every_driver!(
     two_strangers_join_at_once_under_traffic_and_end_with_the_same_state,
     a_joiner_starts_afresh_when_its_donor_crashes_half_way,
+    a_joiner_fails_however_its_state_writer_is_dropped_and_can_try_again,
     a_node_can_leave_and_join_again,
 );
 
@@ -39,6 +40,15 @@ fn writer(donor: &mut Group) -> StateWriter {
     assert_eq!(Some(&writer.joiner()), view.members().last());
     assert_eq!((writer.position().view, writer.position().sequence), (view.id(), view.sequence()));
     writer
+}
+
+/// As [`writer`], whatever comes before it.
+fn next_writer(donor: &mut Group) -> StateWriter {
+    loop {
+        if let Delivery::StateWanted(writer) = donor.recv(PATIENCE).unwrap() {
+            return writer;
+        }
+    }
 }
 
 /// Pulls a joiner's state, and the view that it leads up to.
@@ -126,20 +136,66 @@ fn a_joiner_starts_afresh_when_its_donor_crashes_half_way(driver: Driver) {
     assert_eq!((chunks, view.sequence(), ids(&view)), (vec![b"whole".to_vec()], 1, vec![1, 2]));
 }
 
-#[test]
-fn a_joiner_is_told_when_its_donor_gives_up_and_can_try_again() {
-    let nodes = job::<2>(Driver::Shm);
+/// Pulls what a joiner gets of a state that never ends, and then its error.
+#[track_caller]
+fn failure(joiner: &mut Group) -> Error {
+    loop {
+        match joiner.recv(PATIENCE) {
+            Ok(Delivery::StateStart(_) | Delivery::StateChunk(_)) => {}
+            Ok(other) => panic!("{other:?} came without the state"),
+            Err(error) => return error,
+        }
+    }
+}
+
+fn a_joiner_fails_however_its_state_writer_is_dropped_and_can_try_again(driver: Driver) {
+    let ways: [fn(StateWriter); 5] = [
+        drop,
+        |mut writer| writer.write(b"half", PATIENCE).unwrap(),
+        |mut writer| while writer.write(&[0; RING], MOMENT).is_ok() {},
+        |writer| thread::spawn(|| drop(writer)).join().unwrap(),
+        crash,
+    ];
+    let nodes = job::<2>(driver);
     let [mut donor] = found([&nodes[0]], &settings());
-    let mut joiner = join(&nodes[1]);
-    writer(&mut donor).write(b"half", PATIENCE).unwrap();
-    let error = (0..3).find_map(|_| joiner.recv(PATIENCE).err()).unwrap();
-    assert_says(&error, "node 0 gave up sending the state of group `test`");
-    joiner.leave(PATIENCE).unwrap();
-    assert_eq!(ids(&view(&mut donor)), [0]);
+    for give_up in ways {
+        let mut joiner = join(&nodes[1]);
+        give_up(writer(&mut donor));
+        let error = failure(&mut joiner);
+        assert_says(&error, "node 0 gave up sending the state of group `test`");
+        assert!(matches!(joiner.try_recv(), Err(Error::NoState { .. })));
+        joiner.leave(PATIENCE).unwrap();
+        assert_eq!(ids(&view(&mut donor)), [0]);
+    }
 
     let mut joiner = join(&nodes[1]);
-    drop(writer(&mut donor));
+    writer(&mut donor).finish();
     assert!(state(&mut joiner).0.is_empty());
+}
+
+#[test]
+fn a_joiner_that_got_no_state_never_gives_one() {
+    let nodes = job::<3>(Driver::Shm);
+    let [mut donor] = found([&nodes[0]], &settings());
+    let mut first = join(&nodes[1]);
+    drop(writer(&mut donor));
+    assert!(matches!(failure(&mut first), Error::NoState { .. }));
+
+    let mut second = join(&nodes[2]);
+    donor.leave(PATIENCE).unwrap();
+    assert!(matches!(failure(&mut second), Error::Excluded { .. }));
+}
+
+#[test]
+fn a_joiner_gets_the_state_of_another_member_when_its_donor_leaves_without_pulling() {
+    let nodes = job::<3>(Driver::Shm);
+    let [donor, mut heir] = found([&nodes[0], &nodes[1]], &settings());
+    let mut joiner = join(&nodes[2]);
+    drop(donor);
+    let mut writer = next_writer(&mut heir);
+    writer.write(b"whole", PATIENCE).unwrap();
+    writer.finish();
+    assert_eq!(state(&mut joiner).0, [b"whole"]);
 }
 
 #[test]
@@ -185,7 +241,7 @@ fn a_node_that_crashed_can_join_again_at_once() {
     for _ in 0..10 {
         crash(victim);
         victim = join(&nodes[2]);
-        while !matches!(donor.recv(PATIENCE).unwrap(), Delivery::StateWanted(_)) {}
+        next_writer(&mut donor).finish();
         assert_eq!(ids(&state(&mut victim).1), [0, 1, 2]);
     }
 }
