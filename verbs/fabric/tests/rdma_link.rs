@@ -191,3 +191,75 @@ fn a_full_link_refuses_and_the_refused_memory_may_use_the_link_as_it_drops() {
         node.barrier(PATIENCE).unwrap();
     });
 }
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_failed_request_gives_its_buffer_back_and_one_in_flight_does_not() {
+    both_ways(|node, link| {
+        if node.id() == FIRST {
+            let mut bystander = link.recv(buffer(node, b"stale", 24)).unwrap();
+            let mut send = link.send(buffer(node, &[7; 32], 32)).unwrap();
+            assert!(matches!(send.wait(PAUSE), Err(Error::TimedOut { .. })));
+            assert!(send.take_buffer().is_none());
+            node.barrier(PATIENCE).unwrap();
+
+            let too_long = failure(send.wait(PATIENCE));
+            assert_eq!(*send.take_buffer().unwrap(), [7; 32]);
+            assert!(send.take_buffer().is_none());
+            assert_eq!(failure(send.wait(PATIENCE)), too_long);
+            assert_eq!(failure(bystander.wait(PATIENCE)), too_long);
+            let unfilled = bystander.take_buffer().unwrap();
+            assert_eq!((unfilled.len(), unfilled.capacity()), (0, 24));
+        } else {
+            node.barrier(PATIENCE).unwrap();
+            let mut too_small = link.recv(buffer(node, b"", 8)).unwrap();
+            failure(too_small.wait(PATIENCE));
+            assert_eq!(too_small.take_buffer().unwrap().capacity(), 8);
+        }
+        node.barrier(PATIENCE).unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_buffer_comes_back_when_either_end_is_dropped() {
+    both_ways(|node, link| {
+        let mut receive = link.recv(buffer(node, b"", 8)).unwrap();
+        node.barrier(PATIENCE).unwrap();
+        if node.id() == FIRST {
+            drop(link);
+            assert_eq!(receive.take_buffer().unwrap().capacity(), 8);
+        } else {
+            assert!(matches!(receive.wait(PATIENCE), Err(Error::PeerLost(_))));
+            let mut kept = receive.take_buffer();
+            assert!(matches!(link.recv(&mut kept), Err(Error::PeerLost(_))));
+            assert!(matches!(link.send(&mut kept), Err(Error::PeerLost(_))));
+            assert_eq!(kept.unwrap().capacity(), 8);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_refused_request_leaves_its_buffer_in_the_option_and_a_posted_one_takes_it() {
+    run_job(2, Driver::Rdma, |node| {
+        let link = RdmaLink::builder("l", node.peers()[0], 8).depth(1).create(&node).unwrap();
+        let _fills_the_queue = link.recv(buffer(&node, b"", 8)).unwrap();
+        let mut kept = Some(buffer(&node, b"mine", 4));
+        for (refused, reason) in [
+            (link.recv(&mut kept), "full"),
+            (link.write(9, &mut kept), "exposes 8 bytes"),
+            (link.write(6, &mut kept), "do not fit"),
+            (link.read(6, 4, &mut kept), "exposes 8 bytes"),
+            (link.read(0, 8, &mut kept), "do not fit"),
+        ] {
+            let error = refused.unwrap_err().to_string();
+            assert!(error.contains(reason), "{error}");
+        }
+
+        let mut write = link.write(0, &mut kept).unwrap();
+        assert!(matches!(link.send(&mut kept), Err(Error::Misuse(_))));
+        assert_eq!(*write.wait(PATIENCE).unwrap().unwrap(), *b"mine");
+        node.barrier(PATIENCE).unwrap();
+    });
+}

@@ -5,15 +5,13 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use farside_verbs::{Buffer, CompletionQueue, Failure, PostError, QueuePair, Token};
+use farside_verbs::{Buffer, CompletionQueue, Failure, QueuePair, Token};
 
 use crate::control::{Mesh, News};
 use crate::error::During;
 use crate::presence::Presence;
 use crate::wait::Signal;
 use crate::{Error, Peer, PeerLost, Result, lock};
-
-type Outcome = Result<Option<Buffer>, Failure>;
 
 #[derive(Debug)]
 pub(super) struct Board {
@@ -48,7 +46,9 @@ struct Locked<'a> {
 
 #[derive(Debug, Default)]
 struct Slot {
-    outcome: Option<Outcome>,
+    /// Once the request has completed, and so the device is done with its buffer.
+    status: Option<Result<(), Failure>>,
+    buffer: Option<Buffer>,
     sleeper: Weak<Signal>,
 }
 
@@ -91,9 +91,10 @@ impl Board {
         Ok(state.queue_pair.as_ref().map_or((0, 0), |pair| (pair.receive_room(), pair.send_room())))
     }
 
+    /// Calls `post` with the lock held, unless the link is down.
     pub(super) fn post(
         &self,
-        post: impl FnOnce(&mut QueuePair, Token) -> Result<(), PostError>,
+        post: impl FnOnce(&mut QueuePair, Token) -> Result<()>,
     ) -> Result<Token> {
         let state = &mut *self.lock();
         // Makes room, also for an owner that never waits.
@@ -102,16 +103,14 @@ impl Board {
             return Err(state.explain(Failure::Abandoned));
         };
         state.last_token.0 += 1;
-        if let Err(refused) = post(queue_pair, state.last_token) {
-            let refusal = refused.refusal();
-            state.unclaimed.extend(refused.into_buffer());
-            return Err(farside_verbs::Error::from(refusal).into());
-        }
+        post(queue_pair, state.last_token)?;
         state.requests.insert(state.last_token, Slot::default());
         Ok(state.last_token)
     }
 
     /// Takes a request's outcome if it has one. Polls for it, unless a thread is doing that.
+    ///
+    /// A failure stays, and so does its buffer.
     pub(super) fn take(&self, token: Token) -> Option<Result<Option<Buffer>>> {
         let state = &mut *self.lock();
         if state.polling_threads == 0
@@ -119,12 +118,20 @@ impl Board {
         {
             return Some(Err(error));
         }
-        let Some(slot) = state.requests.get_mut(&token) else {
+        let Some(slot) = state.requests.get(&token) else {
             return Some(Err(Error::Misuse("this request's outcome was already taken".to_owned())));
         };
-        let outcome = slot.outcome.take()?;
-        state.requests.remove(&token);
-        Some(outcome.map_err(|failure| state.explain(failure)))
+        Some(match slot.status? {
+            Ok(()) => Ok(state.requests.remove(&token).and_then(|slot| slot.buffer)),
+            Err(failure) => Err(state.explain(failure)),
+        })
+    }
+
+    /// The buffer of a request that has failed.
+    pub(super) fn take_buffer(&self, token: Token) -> Option<Buffer> {
+        let mut state = self.lock();
+        let slot = state.requests.get_mut(&token)?;
+        slot.buffer.take_if(|_| matches!(slot.status, Some(Err(_))))
     }
 
     pub(super) fn forget(&self, token: Token) {
@@ -207,7 +214,7 @@ impl State {
                 self.cause = Some(Cause::Failed(failure));
             }
             if let Some(slot) = self.requests.get_mut(&token) {
-                slot.outcome = Some(status.map(|()| buffer.take()));
+                (slot.status, slot.buffer) = (Some(status), buffer.take());
                 slot.wake();
             }
             self.unclaimed.extend(buffer);

@@ -2,6 +2,7 @@
 
 mod board;
 mod builder;
+mod payload;
 mod pending;
 mod thread;
 
@@ -9,11 +10,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 pub use builder::RdmaLinkBuilder;
-use farside_verbs::{Buffer, ExposedRegion, Payload, RemoteRegion, Request};
+use farside_verbs::{ExposedRegion, PostError, QueuePair, RemoteRegion, Request, Token};
+pub use payload::LinkPayload;
 pub use pending::Pending;
 pub use thread::PollingThread;
 
 use self::board::Board;
+use self::payload::{LinkBuffer, Source};
 use crate::{Error, Node, Peer, Result};
 
 /// A connected queue pair to one peer, and memory on each side that the other reads and writes at
@@ -23,8 +26,9 @@ use crate::{Error, Node, Peer, Result};
 /// whoever polls it: a thread that waits on this link, or a [`PollingThread`]. That routing takes a
 /// lock, which [`Window`](crate::Window)s and `farside-verbs` itself do without.
 ///
-/// The buffer of a request that is refused or fails is freed, so check for
-/// [room](Self::send_room) before you post one that you need back.
+/// A request that fails gives its buffer back through [`Pending::take_buffer`]. To keep the buffer
+/// of one that is refused, as by a full queue or a lost peer, pass `&mut Some(buffer)` in its place:
+/// the option is emptied only if the request is posted.
 ///
 /// ```no_run
 /// use farside_fabric::{Node, RdmaLink};
@@ -46,21 +50,6 @@ pub struct RdmaLink {
     peer: Peer,
     exposed: ExposedRegion,
     remote: RemoteRegion,
-}
-
-/// What a link sends or writes: one [`Buffer`], or a slice short enough to go inline.
-pub trait LinkPayload<'a>: Into<Payload<'a>> + sealed::Sealed {}
-
-impl LinkPayload<'_> for Buffer {}
-impl<'a> LinkPayload<'a> for &'a [u8] {}
-impl<'a, const N: usize> LinkPayload<'a> for &'a [u8; N] {}
-
-mod sealed {
-    pub trait Sealed {}
-
-    impl Sealed for super::Buffer {}
-    impl Sealed for &[u8] {}
-    impl<const N: usize> Sealed for &[u8; N] {}
 }
 
 impl RdmaLink {
@@ -98,27 +87,47 @@ impl RdmaLink {
     pub fn write<'a>(&self, offset: usize, payload: impl LinkPayload<'a>) -> Result<Pending> {
         // The request itself is refused if the payload runs past the end.
         let to = self.part(offset, self.remote.len().saturating_sub(offset))?;
-        self.post(Request::write(payload, to))
+        self.post(payload, |pair, from, token| pair.post(Request::write(from, to).token(token)))
     }
 
     /// Replaces the contents of `buffer` with `len` bytes from `offset` of the peer's memory.
-    pub fn read(&self, offset: usize, len: usize, buffer: Buffer) -> Result<Pending> {
-        self.post(Request::read(buffer, self.part(offset, len)?))
+    pub fn read<'a>(
+        &self,
+        offset: usize,
+        len: usize,
+        buffer: impl LinkBuffer<'a>,
+    ) -> Result<Pending> {
+        let from = self.part(offset, len)?;
+        self.post(buffer, |pair, into, token| pair.post(Request::read(into, from).token(token)))
     }
 
     /// Sends `payload`. It completes once the peer has posted a receive for it.
     pub fn send<'a>(&self, payload: impl LinkPayload<'a>) -> Result<Pending> {
-        self.post(Request::send(payload))
+        self.post(payload, |pair, from, token| pair.post(Request::send(from).token(token)))
     }
 
     /// Posts `buffer` for one of the peer's sends. Receives are filled in the order posted.
-    pub fn recv(&self, buffer: Buffer) -> Result<Pending> {
-        let token = self.board.post(|queue_pair, token| queue_pair.post_recv(buffer, token))?;
-        Ok(Pending::new(self.board.clone(), token))
+    pub fn recv<'a>(&self, buffer: impl LinkBuffer<'a>) -> Result<Pending> {
+        self.post(buffer, |pair, into, token| pair.post_recv(into, token))
     }
 
-    fn post(&self, request: Request<'_>) -> Result<Pending> {
-        let token = self.board.post(|queue_pair, token| queue_pair.post(request.token(token)))?;
+    fn post<'a, S: Source<'a>>(
+        &self,
+        source: S,
+        post: impl FnOnce(&mut QueuePair, S::Memory, Token) -> Result<(), PostError>,
+    ) -> Result<Pending> {
+        // Freed after the board is unlocked: that may run a `Drop` which uses the link.
+        let mut unwanted = None;
+        let token = self.board.post(|queue_pair, token| {
+            let (Some(memory), home) = source.split() else {
+                return Err(Error::Misuse("the request's `Option` holds no buffer".to_owned()));
+            };
+            post(queue_pair, memory, token).map_err(|refused| {
+                let error = farside_verbs::Error::from(refused.refusal());
+                *home.unwrap_or(&mut unwanted) = refused.into_buffer();
+                error.into()
+            })
+        })?;
         Ok(Pending::new(self.board.clone(), token))
     }
 

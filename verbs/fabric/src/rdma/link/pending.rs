@@ -26,13 +26,22 @@ impl Pending {
 
     /// Waits for the request to complete, and gives back its buffer if it had one.
     ///
-    /// After a time-out the request is still in flight, and can be waited for again.
+    /// After a time-out the request is still in flight, and can be waited for again. After a
+    /// failure, [`take_buffer`](Self::take_buffer) gives the buffer back.
     pub fn wait(&mut self, deadline: impl Into<Deadline>) -> Result<Option<Buffer>> {
         let mut waiter = Waiter { request: self, bed: None };
         let outcome = wait(&mut waiter, &mut deadline.into(), |Waiter { request, .. }| {
             request.board.take(request.token).map_or(Step::Idle, Step::Done)
         });
         outcome.unwrap_or_else(|| Err(Error::timed_out("an RDMA request to complete")))
+    }
+
+    /// Gives back the buffer of a request whose [`wait`](Self::wait) has failed, also by the loss
+    /// of the peer. That of a write or send is unchanged, and that of a read or receive is empty.
+    ///
+    /// `None` while the device may still use it, as after a time-out. Dropping the link ends that.
+    pub fn take_buffer(&mut self) -> Option<Buffer> {
+        self.board.take_buffer(self.token)
     }
 }
 
