@@ -8,7 +8,7 @@ use crate::{CallSite, Kind};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields are")]
 pub enum Error {
@@ -39,6 +39,13 @@ pub enum Error {
     Driver { action: String, cause: String },
 }
 
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 impl Error {
     pub(crate) fn driver(action: impl fmt::Display, cause: impl fmt::Display) -> Self {
         Self::Driver { action: action.to_string(), cause: cause.to_string() }
@@ -47,7 +54,7 @@ impl Error {
 
 /// Where the memory has gone. Sizes are in bytes, and of all the kinds that compete with this one:
 /// those on the device, or those that are page-locked, or those that are managed.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct OutOfMemory {
     /// What was asked for.
@@ -75,6 +82,13 @@ impl fmt::Display for OutOfMemory {
              {cached} cached, and the largest free block has {largest_free}{}",
             lines(top)
         )
+    }
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -6,13 +6,13 @@ use std::{fmt, io};
 
 use nix::errno::Errno;
 
-use crate::{Failure, PostError, Refusal, sys};
+use crate::{Failure, PostError, Refusal, cm, sys};
 
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The message names the cause and, where there is one, the cure.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// libibverbs is missing or too old.
@@ -176,6 +176,20 @@ impl Error {
     }
 }
 
+/// Has `Debug` give the message, since that is what a `main` which returns the error prints. Each
+/// message includes its causes.
+macro_rules! debug_as_display {
+    ($($error:ty),*) => {$(
+        impl fmt::Debug for $error {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+    )*};
+}
+
+debug_as_display!(Error, Failure, PostError, Refusal, cm::Error);
+
 /// Drops the buffer, if the request had one.
 impl From<PostError> for Error {
     fn from(error: PostError) -> Self {
@@ -241,5 +255,26 @@ impl fmt::Display for Bytes {
         let divides = |&(shift, _): &(u32, _)| self.0 != 0 && self.0.trailing_zeros() >= shift;
         let (shift, unit) = units.into_iter().find(divides).unwrap_or((0, "bytes"));
         write!(f, "{} {unit}", self.0 >> shift)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_main_that_returns_an_error_prints_its_message_with_the_cause() {
+        let denied = || io::Error::from(Errno::EACCES);
+        let errors: [(Box<dyn std::error::Error>, _); 5] = [
+            (Error::system("open", denied()).into(), "cannot open: Permission denied"),
+            (Error::from(Failure::PeerUnreachable).into(), "the peer does not answer"),
+            (Failure::Abandoned.into(), "its queue was dropped"),
+            (Refusal::QueueFull.into(), "the work queue is full"),
+            (cm::Error::Unavailable(denied()).into(), "does not open: Permission denied"),
+        ];
+        for (error, words) in errors {
+            assert!(format!("{error:?}").contains(words), "{error:?}");
+            assert_eq!(format!("{error:?}"), error.to_string());
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! Figures, the leak check and traces.
 
-use farside_gpumem::{Error, Kind, Result, Trace};
+use farside_gpumem::{Error, Kind, Result, Simulator, Trace};
 
-use crate::rig::{Rig, out_of_memory};
+use crate::rig::{KIB, Rig, out_of_memory, settings};
 
 on_every_driver! {
     each_kind_has_its_own_figures_and_peaks,
@@ -136,5 +136,16 @@ fn a_trace_has_one_kind_and_starts_with_what_is_alive(rig: &Rig) -> Result<()> {
         drop(own);
         assert_eq!(csv(ledger.stop_trace()), "action,addr,size,stream\n");
     }
+    Ok(())
+}
+
+#[test]
+fn a_main_that_returns_an_error_prints_its_message() -> Result<()> {
+    let context = Simulator::new(KIB).context_with(settings())?;
+    let _held = context.alloc::<u8>(Kind::Device, KIB)?;
+    let leaks = context.ledger().check_leaks().unwrap_err();
+    assert!(format!("{leaks:?}").starts_with("memory is still allocated:\n  1024 bytes of"));
+    let full = out_of_memory(context.alloc::<u8>(Kind::Device, 1));
+    assert_eq!(format!("{full:?}"), full.to_string());
     Ok(())
 }

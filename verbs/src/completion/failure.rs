@@ -3,7 +3,7 @@
 use crate::sys;
 
 /// Why a posted request failed. After any failure its queue pair is of no more use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[doc(alias = "ibv_wc_status")]
 pub enum Failure {

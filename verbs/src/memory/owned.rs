@@ -87,10 +87,10 @@ impl<M> RegisterError<M> {
     }
 }
 
-/// Leaves out the memory, which may be gigabytes.
+/// The message, as for [`Error`].
 impl<M> fmt::Debug for RegisterError<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RegisterError").field("error", &self.error).finish_non_exhaustive()
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -5,7 +5,7 @@ use std::io;
 use crate::{Buffer, Cargo, MemoryWindow};
 
 /// A request that was not posted, with its buffer, list or window.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[error("{refusal}")]
 pub struct PostError {
     pub(super) refusal: Refusal,
@@ -49,7 +49,7 @@ impl PostError {
 }
 
 /// Why a request was not posted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
     /// The queue holds as many requests as its depth.

@@ -14,7 +14,7 @@ pub(crate) struct Package {
 }
 
 /// libibverbs or librdmacm is missing or too old.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct LoadError {
     package: &'static Package,
     cause: String,
@@ -28,6 +28,13 @@ impl fmt::Display for LoadError {
             "cannot load {name}: {cause}; install rdma-core 35 or later \
              (`apt install {apt}` or `dnf install {name}`)"
         )
+    }
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for LoadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -35,6 +35,20 @@ fn a_request_that_cannot_work_is_refused_and_harms_nothing() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
+fn a_request_gives_its_buffer_back_whether_it_fails_or_is_refused() {
+    let (mut a, _b) = pair();
+    a.queue_pair.post(Request::send(a.buffer(b"unwanted")).unsignaled()).unwrap();
+    let failed = a.completions.wait(deadline()).unwrap();
+    assert_eq!(failed.status(), Err(Failure::ReceiverNotReady));
+
+    let refused = a.queue_pair.post(Request::send(failed.into_buffer().unwrap())).unwrap_err();
+    assert_eq!(format!("{refused:?}"), Refusal::QueuePairFailed.to_string());
+    let refused = a.queue_pair.post_recv(refused.into_buffer().unwrap(), Token(0)).unwrap_err();
+    assert_eq!(*refused.into_buffer().unwrap(), *b"unwanted");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
 fn a_send_fails_when_no_receive_is_posted() {
     let (mut a, _b) = pair();
     a.queue_pair.post(Request::send(b"unwanted").unsignaled()).unwrap();
