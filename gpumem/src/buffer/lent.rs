@@ -53,6 +53,7 @@ impl<T> fmt::Debug for DevicePointer<T> {
 
 /// Memory that is [lent](crate::Stream::lend) to the kernels of one stream.
 #[derive(Debug)]
+#[must_use = "only kernels that are launched while the loan lives count as a use"]
 pub struct Lent<'a, T> {
     region: Region<'a>,
     pointer: DevicePointer<T>,
@@ -107,6 +108,7 @@ impl<T> Drop for Lent<'_, T> {
 ///
 /// A safe wrapper of such a kernel takes this, so that it cannot be given a loan for reading.
 #[derive(Debug)]
+#[must_use = "only kernels that are launched while the loan lives count as a use"]
 pub struct LentMut<'a, T>(pub(crate) Lent<'a, T>);
 
 impl<'a, T> Deref for LentMut<'a, T> {

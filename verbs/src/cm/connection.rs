@@ -15,6 +15,7 @@ use crate::{Deadline, QueuePair, sys};
 /// When it is dropped or its process dies, the kernel tells the peer, though in one packet that
 /// may be lost. A host that crashes or is cut off tells nobody: only a failed request shows that.
 #[derive(Debug)]
+#[must_use = "dropping it disconnects"]
 pub struct Connection {
     /// Dropped first, so that the device has stopped when the peer is told.
     queue_pair: QueuePair,

@@ -95,6 +95,7 @@ impl AsRawFd for Listener {
 /// A client's request for a connection. Dropping it rejects it.
 #[derive(Debug)]
 #[doc(alias = "RDMA_CM_EVENT_CONNECT_REQUEST")]
+#[must_use = "dropping it rejects the client"]
 pub struct Incoming {
     identifier: Identifier,
     private_data: Vec<u8>,

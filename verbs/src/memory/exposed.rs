@@ -56,6 +56,7 @@ impl RemoteAccess {
 /// ```
 #[derive(Debug)]
 #[doc(alias = "ibv_mr")]
+#[must_use = "dropping it revokes the peers' access"]
 pub struct ExposedRegion {
     registration: Arc<Registration>,
     len: usize,
