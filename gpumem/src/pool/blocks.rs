@@ -2,6 +2,7 @@
 //!
 //! The bookkeeping is outside the memory, which the host may not be able to touch.
 
+use std::iter::successors;
 use std::ops::{Index, IndexMut, Range};
 use std::panic::Location;
 
@@ -107,10 +108,18 @@ impl Blocks {
     /// A lane's blocks, in no particular order.
     pub(super) fn free_in(&self, lane: Lane) -> impl Iterator<Item = BlockId> {
         let classes = &self.lanes[lane.0 as usize];
-        let used = std::iter::successors(classes.above(Class::default()), |&it| classes.above(it));
-        let chain =
-            |class| std::iter::successors(Some(classes.first(class)), |&id| Some(self[id].next));
-        used.flat_map(move |class| chain(class).take_while(|&id| id != BlockId::NONE))
+        let used = successors(classes.above(Class::default()), |&it| classes.above(it));
+        used.flat_map(move |class| self.chain(classes.first(class)))
+    }
+
+    fn largest_first(&self, lane: Lane) -> impl Iterator<Item = BlockId> {
+        let classes = &self.lanes[lane.0 as usize];
+        classes.descending().flat_map(move |class| self.chain(classes.first(class)))
+    }
+
+    /// The blocks of a class, from `first` on.
+    fn chain(&self, first: BlockId) -> impl Iterator<Item = BlockId> {
+        successors(Some(first), |&id| Some(self[id].next)).take_while(|&id| id != BlockId::NONE)
     }
 
     /// A block with no neighbours, which is a hole until it is [released](Self::release).
@@ -146,18 +155,10 @@ impl Blocks {
         classes.above(class).map(|class| classes.first(class))
     }
 
-    /// As [`find`](Self::find), looking at every free block, and joining a lane's with clean ones.
-    pub(super) fn search(&mut self, lane: Lane, size: usize) -> Option<BlockId> {
-        let is_ours = |id: &BlockId| {
-            self[*id].state == State::Free && [lane, Lane::CLEAN].contains(&self[*id].lane)
-        };
-        let run = |first| {
-            std::iter::successors(Some(first), |&id| Some(self[id].above)).take_while(is_ours)
-        };
-        let id = (self.free_in(lane).chain(self.free_in(Lane::CLEAN)))
-            .filter(|&id| !is_ours(&self[id].below))
-            .find(|&first| run(first).map(|id| self[id].size).sum::<usize>() >= size)?;
-
+    /// As [`find`](Self::find), joining a lane's blocks with clean ones. It looks around the `most`
+    /// largest of each, and joins at most as many.
+    pub(super) fn search(&mut self, lane: Lane, size: usize, most: usize) -> Option<BlockId> {
+        let id = self.find_run(lane, size, most)?;
         let mut taint = (self[id].lane, self[id].epoch);
         self.withdraw(id);
         while self[id].size < size {
@@ -169,6 +170,35 @@ impl Blocks {
             self.absorb_above(id);
         }
         Some(self.release_alone(id, taint))
+    }
+
+    /// The first of some neighbours that the stream of `lane` may use, and that have `size` in all.
+    fn find_run(&self, lane: Lane, size: usize, most: usize) -> Option<BlockId> {
+        /// A run may start with a few blocks that are too small to be looked at.
+        const BEHIND: usize = 4;
+        let is_ours = |id: &BlockId| {
+            self[*id].state == State::Free && [lane, Lane::CLEAN].contains(&self[*id].lane)
+        };
+        let first_of = |id| {
+            let mut down = successors(Some(id), |&id| Some(self[id].below)).take(BEHIND);
+            down.find(|&id| !is_ours(&self[id].below))
+        };
+        let fits = |&first: &BlockId| {
+            let run = successors(Some(first), |&id| Some(self[id].above)).take_while(is_ours);
+            let mut sum = 0;
+            run.take(most).any(|id| {
+                sum += self[id].size;
+                sum >= size
+            })
+        };
+        let lanes = [lane].into_iter().chain((lane != Lane::CLEAN).then_some(Lane::CLEAN));
+        let largest = lanes.flat_map(|lane| self.largest_first(lane).take(most));
+        let runs = largest.filter_map(|id| Some((id, first_of(id).filter(fits)?)));
+        // Other streams can use clean blocks, and larger ones serve more sizes.
+        let cost = |&(id, first): &(BlockId, BlockId)| {
+            (id != first, self[id].lane != lane, self[id].class)
+        };
+        runs.min_by_key(cost).map(|(_, first)| first)
     }
 
     /// Makes the start of a free block live. It keeps its lane and epoch.
@@ -297,5 +327,45 @@ impl IndexMut<BlockId> for Blocks {
     #[inline]
     fn index_mut(&mut self, id: BlockId) -> &mut Block {
         &mut self.all[id.0 as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UNIT: usize = 4 << 20;
+
+    /// Frees a row of blocks, each so many units long and in a lane, and gives the first.
+    fn free_row(blocks: &mut Blocks, row: &[(usize, Lane)]) -> BlockId {
+        let first = blocks.add(0..usize::MAX);
+        row.iter().fold(first, |id, &(units, lane)| {
+            let rest = blocks.split(id, units * UNIT);
+            blocks.release(id, lane, Epoch::default());
+            rest
+        });
+        first
+    }
+
+    #[test]
+    fn a_search_joins_a_large_block_with_its_neighbours_among_any_number_of_small_ones() {
+        let mut blocks = Blocks::new();
+        let lane = blocks.add_lane();
+        let first = free_row(&mut blocks, &[(1, lane), (8, Lane::CLEAN), (1, lane)]);
+        (0..1000).for_each(|_| _ = free_row(&mut blocks, &[(2, lane)]));
+        assert_eq!(blocks.search(lane, 11 * UNIT, 4), None);
+        assert_eq!(blocks.search(lane, 10 * UNIT, 4), Some(first));
+    }
+
+    #[test]
+    fn a_search_looks_at_no_more_blocks_than_it_is_allowed() {
+        let mut blocks = Blocks::new();
+        let lane = blocks.add_lane();
+        let first = free_row(&mut blocks, &[(2, lane), (2, Lane::CLEAN)]);
+        for larger in [lane, Lane::CLEAN].repeat(10) {
+            free_row(&mut blocks, &[(3, larger)]);
+        }
+        assert_eq!(blocks.search(lane, 4 * UNIT, 10), None);
+        assert_eq!(blocks.search(lane, 4 * UNIT, 11), Some(first));
     }
 }

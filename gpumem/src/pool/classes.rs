@@ -79,6 +79,23 @@ impl Classes {
         }
         Some(Class((level * PER_LEVEL + found.trailing_zeros() as usize) as u16))
     }
+
+    /// The classes that have a block, from the largest down.
+    pub(super) fn descending(&self) -> impl Iterator<Item = Class> {
+        let in_level = |level: usize| {
+            set_bits(self.classes[level]).map(move |bit| Class((level * PER_LEVEL + bit) as u16))
+        };
+        set_bits(self.levels).flat_map(in_level)
+    }
+}
+
+/// From the highest down.
+fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = word.checked_ilog2()?;
+        word ^= 1 << bit;
+        Some(bit as usize)
+    })
 }
 
 #[cfg(test)]

@@ -18,6 +18,10 @@ use crate::{Kind, Result};
 
 type Site = &'static Location<'static>;
 
+/// How many of its stream's free blocks, and of the clean ones, an allocation looks at before it
+/// grows the pool. Looking at all would make each miss slower as the pool fragments.
+const SEARCHED: usize = 128;
+
 #[derive(Debug)]
 pub(crate) struct Core {
     pub(super) context: Arc<Shared>,
@@ -83,10 +87,14 @@ impl Core {
             let lane = stream.map_or(Lane::CLEAN, |stream| reuse.lane_of(stream, blocks));
             reuse.sweep(blocks, lane)?;
             let size = block_size(bytes);
-            let id = match blocks.find(lane, size).or_else(|| blocks.search(lane, size)) {
-                Some(id) => id,
-                None => supply.grow(&self.context, blocks, (lane, size))?,
-            };
+            let found = blocks.find(lane, size).or_else(|| blocks.search(lane, size, SEARCHED));
+            let id =
+                match found.map_or_else(|| supply.grow(&self.context, blocks, (lane, size)), Ok) {
+                    Err(full @ Refusal::Exhausted(_)) => {
+                        blocks.search(lane, size, usize::MAX).ok_or(full)?
+                    }
+                    id => id?,
+                };
             Ok(books
                 .take(self, (bytes, stream, site), |_, _, _| Some(id))
                 .expect("it is given one"))

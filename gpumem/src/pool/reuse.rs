@@ -4,6 +4,7 @@
 //! have it at once: its new work is behind the old. Everybody else waits until the work is complete.
 //! Nobody asks about that until an allocation finds nothing free.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::blocks::{BlockId, Blocks, Lane, State};
@@ -16,6 +17,12 @@ pub(super) struct Reuse {
     streams: Vec<Occupant>,
     /// The one that was looked up last.
     recent: usize,
+    /// Where each is in `streams`, by its timeline's address.
+    places: HashMap<usize, usize>,
+    /// All whose lanes have free blocks, and perhaps others.
+    holding: BTreeSet<usize>,
+    /// All that have neither free blocks nor live buffers, and perhaps others.
+    vacant: BTreeSet<usize>,
     /// Blocks that several streams have used, or that the host could touch.
     deferred: Vec<(BlockId, Vec<Mark>)>,
 }
@@ -29,6 +36,8 @@ struct Occupant {
     latest: Epoch,
     /// Every block in its lane has a later epoch.
     swept: Epoch,
+    /// Whether it is in `holding`.
+    is_holding: bool,
 }
 
 impl Reuse {
@@ -37,26 +46,41 @@ impl Reuse {
         if !self.streams.get(self.recent).is_some_and(|it| Arc::ptr_eq(&it.timeline, timeline)) {
             self.recent = self.look_up(timeline, blocks);
         }
-        Lane(self.recent as u32 + 1)
+        lane_at(self.recent)
     }
 
     /// A lane that holds nothing is given to the next stream that needs one.
     #[inline(never)]
     fn look_up(&mut self, timeline: &Arc<Timeline>, blocks: &mut Blocks) -> usize {
-        if let Some(known) = self.streams.iter().position(|it| Arc::ptr_eq(&it.timeline, timeline))
-        {
+        let address = |timeline: &Arc<Timeline>| Arc::as_ptr(timeline).addr();
+        if let Some(&known) = self.places.get(&address(timeline)) {
             return known;
         }
-        let (latest, swept) = Default::default();
-        let occupant = Occupant { timeline: timeline.clone(), live: 0, latest, swept };
-        let is_vacant =
-            |&n: &usize| self.streams[n].live == 0 && !blocks.has_free(Lane(n as u32 + 1));
-        if let Some(vacant) = (0..self.streams.len()).find(is_vacant) {
-            self.streams[vacant] = occupant;
-            return vacant;
-        }
-        self.streams.push(occupant);
-        blocks.add_lane().0 as usize - 1
+        let (timeline, (live, latest, swept, is_holding)) = (timeline.clone(), Default::default());
+        let occupant = Occupant { timeline, live, latest, swept, is_holding };
+        let is_vacant = |&n: &usize| self.streams[n].live == 0 && !blocks.has_free(lane_at(n));
+        let place = match std::iter::from_fn(|| self.vacant.pop_first()).find(is_vacant) {
+            Some(place) => {
+                let former = std::mem::replace(&mut self.streams[place], occupant);
+                self.places.remove(&address(&former.timeline));
+                place
+            }
+            None => {
+                self.streams.push(occupant);
+                blocks.add_lane().0 as usize - 1
+            }
+        };
+        self.places.insert(address(&self.streams[place].timeline), place);
+        // Its allocation may yet fail.
+        self.vacant.insert(place);
+        place
+    }
+
+    /// For a stream whose lane is given a free block.
+    #[cold]
+    fn note_holding(&mut self, place: usize) {
+        self.streams[place].is_holding = true;
+        self.holding.insert(place);
     }
 
     /// `None` for the clean lane.
@@ -86,6 +110,9 @@ impl Reuse {
                 occupant.live -= 1;
                 occupant.latest = occupant.timeline.now();
                 blocks.release(id, home, occupant.latest);
+                if !occupant.is_holding {
+                    self.note_holding(home.0 as usize - 1);
+                }
             }
             None if marks.is_empty() => drop(blocks.release(id, Lane::CLEAN, Epoch::default())),
             _ => self.free_used(blocks, (id, home), marks, is_host_visible),
@@ -103,6 +130,9 @@ impl Reuse {
         marks.retain(|mark| !mark.is_known_complete());
         if let Some(occupant) = self.streams.get_mut((home.0 as usize).wrapping_sub(1)) {
             occupant.live -= 1;
+            if occupant.live == 0 {
+                self.vacant.insert(home.0 as usize - 1);
+            }
             marks.retain(|mark| !Arc::ptr_eq(&mark.timeline, &occupant.timeline));
             marks.push(occupant.timeline.mark());
         }
@@ -115,6 +145,9 @@ impl Reuse {
                 // It may have become complete since we looked.
                 occupant.swept = Epoch::default();
                 blocks.release(id, lane, *epoch);
+                if !occupant.is_holding {
+                    self.note_holding(self.recent);
+                }
             }
             _ => {
                 blocks[id].state = State::Deferred;
@@ -140,7 +173,8 @@ impl Reuse {
         }
 
         let mut done = Vec::new();
-        for (lane, occupant) in (1..).map(Lane).zip(&mut self.streams) {
+        for &place in &self.holding {
+            let (lane, occupant) = (lane_at(place), &mut self.streams[place]);
             if lane != except && blocks.has_free(lane) {
                 let complete = occupant.timeline.poll(occupant.latest)?;
                 if std::mem::replace(&mut occupant.swept, complete) < complete {
@@ -152,6 +186,14 @@ impl Reuse {
             blocks.withdraw(id);
             blocks.release(id, Lane::CLEAN, Epoch::default());
         }
+        self.holding.retain(|&place| {
+            let occupant = &mut self.streams[place];
+            occupant.is_holding = blocks.has_free(lane_at(place));
+            if !occupant.is_holding && occupant.live == 0 {
+                self.vacant.insert(place);
+            }
+            occupant.is_holding
+        });
         Ok(())
     }
 
@@ -161,4 +203,9 @@ impl Reuse {
         let lanes = lanes.map(|(_, it)| Mark { timeline: it.timeline.clone(), epoch: it.latest });
         lanes.chain(self.deferred.iter().flat_map(|(_, marks)| marks.iter().cloned())).collect()
     }
+}
+
+#[inline]
+fn lane_at(place: usize) -> Lane {
+    Lane(place as u32 + 1)
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::mpsc;
 use std::thread;
 
-use farside_gpumem::{Buffer, Error, Kind, Pool, Result};
+use farside_gpumem::{Buffer, Error, Kind, Pool, Result, Simulator};
 
 use crate::rig::{KIB, Rig, assert_empty, assert_misuse, out_of_memory, settings};
 
@@ -256,6 +256,39 @@ fn threads_share_a_pool_and_free_each_others_buffers(rig: &Rig) -> Result<()> {
             receiver.into_iter().filter(is_whole).count()
         });
         assert_eq!((checked, pool.usage().live), (300, 0));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_pool_that_cannot_grow_finds_the_one_block_that_fits_among_thousands() -> Result<()> {
+    // Both sizes are in one class, and the one that fits is the last in it.
+    let (fits, too_small, holes) = (32 * KIB + 256, 32 * KIB, 2000);
+    let all = fits + 256 + holes * (too_small + 256);
+    let context = Simulator::new(all).without_mapping().context_with(settings())?;
+    let (pool, stream) = (context.pool(Kind::Device).create()?, context.stream()?);
+    let alloc = |bytes| pool.alloc_uninit_on::<u8>(&stream, bytes);
+    drop(alloc(all)?);
+    let sizes = [fits].into_iter().chain([too_small].repeat(holes));
+    let pairs = sizes.map(|bytes| Ok((alloc(bytes)?, alloc(256)?)));
+    let (freed, _fences): (Vec<_>, Vec<_>) = pairs.collect::<Result<_>>()?;
+    let hole = freed[0].as_ptr();
+    drop(freed);
+    assert_eq!(alloc(fits)?.as_ptr(), hole);
+    Ok(())
+}
+
+#[test]
+fn a_pool_lets_go_of_streams_that_it_has_no_block_of() -> Result<()> {
+    for kind in [Kind::Device, Kind::Pinned] {
+        let simulator = Simulator::new(1 << 30);
+        let context = simulator.context_with(settings())?;
+        let pool = context.pool(kind).limit(LIMIT).create()?;
+        for _ in 0..100 {
+            drop(pool.alloc_on::<u8>(&context.stream()?, LIMIT)?);
+            out_of_memory(pool.alloc_on::<u8>(&context.stream()?, 2 * LIMIT));
+        }
+        assert!(simulator.counts().objects < 10, "{kind}: {:?}", simulator.counts());
     }
     Ok(())
 }
