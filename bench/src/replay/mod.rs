@@ -1,7 +1,9 @@
 //! Replays an allocation trace through a pool, to see how much it has to reserve.
 
+mod limits;
 mod plot;
 mod rows;
+mod text;
 mod trace;
 
 use std::collections::HashMap;
@@ -16,8 +18,9 @@ use serde::Serialize;
 
 use trace::{Action, Event};
 
-/// The simulated device has more than any real one, so that running short never flatters the pool.
-const CAPACITY: usize = 1 << 40;
+/// The simulated device has room for the largest buffer beside the largest pool, so that running
+/// short never flatters the pool.
+const CAPACITY: usize = 2 * limits::DEVICE_BYTES;
 
 #[derive(Debug, Args)]
 pub(crate) struct Options {
@@ -59,16 +62,21 @@ struct Report {
 }
 
 pub(crate) fn run(Options { file, plot, json }: &Options) -> Result<()> {
-    let report = replay_file(file).with_context(|| file.display().to_string())?;
+    let report = replay_file(file).with_context(|| name(file))?;
     if let Some(path) = plot {
         let svg = plot::draw(&file.file_name().unwrap_or_default().to_string_lossy(), &report)?;
-        fs::write(path, svg).with_context(|| format!("cannot write {}", path.display()))?;
+        fs::write(path, svg).with_context(|| format!("cannot write {}", name(path)))?;
     }
     crate::report::print(&report, *json)
 }
 
+fn name(path: &Path) -> String {
+    path.to_string_lossy().escape_debug().to_string()
+}
+
 fn replay_file(file: &Path) -> Result<Report> {
-    replay(&trace::parse(&fs::read_to_string(file)?)?)
+    let events = trace::parse(&text::read(fs::File::open(file)?)?)?;
+    replay(&events)
 }
 
 /// A trace does not say when work ends, so the streams are given none.
@@ -91,6 +99,12 @@ fn replay(events: &[Event]) -> Result<Report> {
             Action::Free { allocation } => drop(live.remove(&allocation)),
         }
         let usage = usage();
+        ensure!(
+            usage.reserved.now <= limits::DEVICE_BYTES,
+            "{line}: the pool needs over {} GiB, the most that a replay may reserve; a trace is of \
+             one device, with sizes in bytes",
+            limits::DEVICE_BYTES >> 30
+        );
         levels.push(Level { live: usage.live.now, reserved: usage.reserved.now });
     }
 

@@ -1,10 +1,10 @@
 //! The two formats of a trace, which are told apart by their header.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::CAPACITY;
+use super::limits;
 use super::rows::{self, Columns, Field, Line, Row};
 
 /// Allocations and frees, in the order of time.
@@ -42,7 +42,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Event>> {
 }
 
 fn events(rows: impl Iterator<Item = Result<Row>>, columns: &Columns<4>) -> Result<Vec<Event>> {
-    let mut live = HashMap::new();
+    let (mut live, mut streams) = (HashMap::new(), HashSet::new());
     let mut event = |row: &Row| {
         let [action, addr, size, stream] = row.fields(columns)?;
         let (address, size) = (addr.number::<u64>()?, bytes(size)?);
@@ -60,7 +60,14 @@ fn events(rows: impl Iterator<Item = Result<Row>>, columns: &Columns<4>) -> Resu
             },
             _ => bail!("{action} is neither alloc nor free"),
         };
-        Ok(Event { line: row.line, action, stream: stream.number()? })
+        let stream = stream.number()?;
+        streams.insert(stream);
+        let most = limits::STREAMS;
+        ensure!(
+            streams.len() <= most,
+            "a trace may have at most {most} streams; replay the rows before this one"
+        );
+        Ok(Event { line: row.line, action, stream })
     };
     rows.map(|row| row.and_then(|row| event(&row).context(row.line))).collect()
 }
@@ -91,7 +98,8 @@ fn lifetimes(rows: impl Iterator<Item = Result<Row>>, columns: &Columns<4>) -> R
 
 fn bytes(size: Field<'_>) -> Result<usize> {
     let bytes = size.number()?;
-    ensure!(bytes <= CAPACITY, "{size} is more than the simulated device's {CAPACITY} bytes");
+    let most = limits::DEVICE_BYTES;
+    ensure!(bytes <= most, "{size} is over {} GiB, the most that a replay may reserve", most >> 30);
     Ok(bytes)
 }
 
@@ -133,7 +141,8 @@ mod tests {
             (events, "alloc,9,1e3,0", "size \"1e3\" is not a whole number"),
             (events, "alloc,9,-1,0", "size \"-1\" is not a whole number"),
             (events, "alloc,9,1,", "stream \"\" is not a whole number"),
-            (events, "alloc,9,18446744073709551615,0", "is more than the simulated device's"),
+            (events, "alloc,9,1099511627776,0", "is over 512 GiB"),
+            (events, "\u{1b}[2J,9,1,0", r#"action "\u{1b}[2J" is neither"#),
             (events, "grow,9,1,0", "action \"grow\" is neither alloc nor free"),
             (events, "free,9,100,0", "addr \"9\" is freed, but is not live"),
             (events, "alloc,8,100,0", "addr \"8\" is still live, since line 3"),
@@ -153,6 +162,17 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_trace_is_refused_at_the_row_with_one_stream_too_many() {
+        let rows = (0..=limits::STREAMS).map(|n| format!("alloc,{n},8,{n}\n"));
+        let text = "action,addr,size,stream\n".to_owned() + &String::from_iter(rows);
+        let error = format!("{:#}", parse(&text).unwrap_err());
+        assert!(
+            error.starts_with("line 100002: a trace may have at most 100000 streams"),
+            "{error}"
+        );
     }
 
     #[test]

@@ -62,13 +62,28 @@ fn a_plot_has_the_traces_name_as_text_even_when_the_trace_is_empty() {
 }
 
 #[test]
+fn a_trace_that_fills_the_largest_gpu_replays_on_a_host_with_less_memory() {
+    let (folder, size) = (tempfile::tempdir().unwrap(), 96_u64 << 30);
+    let text = format!("id,lower,upper,size\na,0,3,{size}\nb,1,3,{size}\nc,2,3,{size}\n");
+    fs::write(folder.path().join("trace.csv"), text).unwrap();
+    let report = json(bench_in(folder.path(), &["replay", "trace.csv", "--json"]));
+    assert_eq!(report["peak_reserved"], 3 * size);
+}
+
+#[test]
 fn a_replay_that_fails_names_the_file_and_the_line() {
     let folder = tempfile::tempdir().unwrap();
-    let too_much = format!("id,lower,upper,size\na,0,2,1\nb,1,2,{}\n", (1_u64 << 40) + 1);
-    fs::write(folder.path().join("trace.csv"), too_much).unwrap();
+    let write = |name, first: u64, second: u64| {
+        let text = format!("id,lower,upper,size\na,0,2,{first}\nb,1,2,{second}\n");
+        fs::write(folder.path().join(name), text).unwrap();
+    };
+    write("trace.csv", 1, 1 << 40);
+    write("sum.csv", 300 << 30, 300 << 30);
     for (arguments, reason) in [
         (&["replay", "trace.csv"][..], "trace.csv: line 3: size "),
-        (&["replay", "absent.csv"], "absent.csv: No such file"),
+        (&["replay", "sum.csv"], "sum.csv: line 3: the pool needs over 512 GiB"),
+        (&["replay", "/dev/zero"], "/dev/zero: it is not UTF-8 text"),
+        (&["replay", "absent\u{1b}[2J.csv"], r"absent\u{1b}[2J.csv: No such file"),
         (&["replay", "trace.csv", "--plot", "trace.csv"], "must end in .svg"),
     ] {
         let complaint = complaint(bench_in(folder.path(), arguments));
