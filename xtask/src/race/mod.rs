@@ -71,16 +71,15 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         .with_context(|| format!("cannot make {}", out.display()))?;
 
     let results = if let Some(file) = &options.from {
-        let json = fs::read_to_string(file).map_err(anyhow::Error::from);
-        let results = json.and_then(|json| Results::from_json(&json));
-        results.with_context(|| format!("cannot read {}", file.display()))?
+        let results = fs::File::open(file).map_err(anyhow::Error::from).and_then(Results::read);
+        results.with_context(|| format!("cannot read {file:?}"))?
     } else {
         let results = race(options, &rows)?;
         fs::write(out.join("results.json"), serde_json::to_string(&results)? + "\n")?;
         results
     };
-    rows.retain(|row| row.keys().all(|key| results.get(key).is_some()));
     let score = Score::new(&results);
+    rows.retain(|row| row.keys().all(|key| score.series.contains_key(&key)));
     draw(&score, &rows, &out)?;
     print!("{}", table::brief(&score, &rows));
     eprintln!("written to {}", out.display());

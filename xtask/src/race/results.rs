@@ -3,11 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::Read;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
+/// Some six million samples. At 2 ms each, that is a race of over three hours.
+const MAX_BYTES: u64 = 256 << 20;
 
 /// Only what was measured. Modes, statistics and verdicts are worked out afresh from it.
 #[derive(Debug, Deserialize, Serialize)]
@@ -107,18 +110,32 @@ impl Results {
         Self { format: FORMAT, about, series: Vec::new() }
     }
 
+    pub(super) fn read(file: impl Read) -> Result<Self> {
+        let mut bytes = Vec::new();
+        file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        let most = MAX_BYTES >> 20;
+        ensure!(
+            bytes.len() as u64 <= MAX_BYTES,
+            "it has over {most} MiB, the most that results may have"
+        );
+        // Without a byte-order mark, UTF-16 passes for UTF-8 with many zeros.
+        let json = (str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')))
+            .context("it is not UTF-8 text; give the results.json of a race, saved as UTF-8")?;
+        Self::from_json(json.trim_start_matches('\u{feff}'))
+    }
+
     pub(super) fn from_json(json: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Head {
             format: u32,
         }
-        let Head { format } = serde_json::from_str(json)?;
+        // The library quotes a name that it does not know as it is.
+        let malformed = |error: serde_json::Error| {
+            anyhow!("it is not the results.json of a race: {}", error.to_string().escape_debug())
+        };
+        let Head { format } = serde_json::from_str(json).map_err(malformed)?;
         ensure!(format <= FORMAT, "it has format {format}; read it with a later Farside");
-        Ok(serde_json::from_str(json)?)
-    }
-
-    pub(super) fn get(&self, key: Key) -> Option<&Series> {
-        self.series.iter().find(|series| series.key == key)
+        serde_json::from_str(json).map_err(malformed)
     }
 
     pub(super) fn entry(&mut self, key: Key) -> &mut Series {

@@ -1,9 +1,10 @@
 //! What the samples come to: statistics within a mode, and a verdict for each row.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::modes::{Mode, Modes};
-use super::results::{Key, Results, Sample};
+use super::results::{Key, Results, Sample, Series};
 use super::targets::Row;
 
 /// With fewer samples than this, a series was not seen in a mode.
@@ -11,6 +12,8 @@ const FEWEST: usize = 3;
 
 pub(super) struct Score<'a> {
     pub(super) results: &'a Results,
+    /// Of two with one key, the first.
+    pub(super) series: BTreeMap<Key, &'a Series>,
     pub(super) modes: Modes,
 }
 
@@ -49,18 +52,19 @@ pub(super) enum Verdict {
 impl<'a> Score<'a> {
     pub(super) fn new(results: &'a Results) -> Self {
         let samples = results.series.iter().flat_map(|series| series.samples.iter().copied());
-        Self { results, modes: Modes::find(samples) }
+        let series = results.series.iter().rev().map(|series| (series.key, series)).collect();
+        Self { results, series, modes: Modes::find(samples) }
     }
 
     /// Those that a series may have samples in.
     pub(super) fn modes_of(&self, key: Key) -> &[Mode] {
-        let mut samples = self.results.get(key).into_iter().flat_map(|series| &series.samples);
+        let mut samples = self.series.get(&key).into_iter().flat_map(|series| &series.samples);
         let has_floors = samples.any(|sample| sample.floors().is_some());
         if has_floors && !self.modes.all().is_empty() { self.modes.all() } else { &[Mode::Any] }
     }
 
     pub(super) fn summary(&self, key: Key, mode: Mode) -> Option<Summary> {
-        let series = self.results.get(key)?;
+        let series = self.series.get(&key)?;
         let within = |samples: &[Sample]| -> Vec<_> {
             samples.iter().copied().filter(|&sample| self.modes.of(sample) == Some(mode)).collect()
         };
@@ -100,7 +104,7 @@ impl<'a> Score<'a> {
             .filter_map(|(limit, figure)| limit.map(|l| figure.map(|f| sign * f <= sign * l)))
             .collect();
         let unseen: Vec<_> = row.keys().filter(|&key| self.summary(key, mode).is_none()).collect();
-        let has_failed = |&key: &Key| self.results.get(key).is_some_and(|s| s.failure.is_some());
+        let has_failed = |&key: &Key| self.series.get(&key).is_some_and(|s| s.failure.is_some());
         let verdict = if held.contains(&Some(false)) {
             Verdict::Missed
         } else if unseen.iter().any(has_failed) {

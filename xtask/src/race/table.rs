@@ -22,8 +22,10 @@ pub(super) fn brief(score: &Score<'_>, rows: &[Row]) -> String {
 
 /// The same, with the hardware before it and the spread of every series after it.
 pub(super) fn full(score: &Score<'_>, rows: &[Row]) -> String {
-    let about = score.results.about.iter().map(|(name, value)| format!("- {name}: {value}\n"));
-    let about: String = about.collect();
+    let fact = |(name, value): (&String, &String)| {
+        format!("- {}: {}\n", name.escape_debug(), value.escape_debug())
+    };
+    let about: String = score.results.about.iter().map(fact).collect();
     format!("# The race\n\n{about}\n{}\n## Every series\n\n{}", brief(score, rows), series(score))
 }
 
@@ -114,13 +116,14 @@ fn tally(score: &Score<'_>, rows: &[Row]) -> String {
 fn failures(score: &Score<'_>) -> String {
     let lines = score.results.series.iter().filter_map(|series| {
         let (key, reason) = (series.key, series.failure.as_ref()?);
-        Some(format!("- {} failed in {}: {reason}\n", key.by, key.title()))
+        let reason: Vec<_> = reason.lines().map(|line| line.escape_debug().to_string()).collect();
+        Some(format!("- {} failed in {}: {}\n", key.by, key.title(), reason.join("\n  ")))
     });
     lines.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn series(score: &Score<'_>) -> String {
-    let mut keys: Vec<_> = score.results.series.iter().map(|series| series.key).collect();
+    let mut keys: Vec<_> = score.series.keys().copied().collect();
     keys.sort_by_key(|&key| (Key { size: 0, ..key.by(Contender::Farside) }, key.size, key.by));
     let mut lines = Vec::new();
     for key in keys {

@@ -1,3 +1,5 @@
+use std::io::{self, Read};
+
 use super::modes::{Mode, Modes};
 use super::results::{Case, Sample};
 use super::score::Verdict::{self, Failed, Met, Missed, NotSeen};
@@ -102,6 +104,28 @@ fn stored_results_of_the_first_format_redraw_the_table_and_the_plots() {
 fn results_of_a_later_format_are_refused() {
     let error = Results::from_json(r#"{"format": 2}"#).unwrap_err();
     assert!(error.to_string().contains("format 2"), "{error}");
+}
+
+#[test]
+fn results_open_with_a_byte_order_mark_and_other_files_are_told_what_is_expected() {
+    Results::read(format!("\u{feff}{SAMPLE}").as_bytes()).unwrap();
+    let error = |file: &mut dyn Read| Results::read(file).unwrap_err().to_string();
+    let utf16 = Vec::from_iter(SAMPLE.encode_utf16().flat_map(u16::to_le_bytes));
+    assert!(error(&mut &utf16[..]).contains("saved as UTF-8"));
+    assert!(error(&mut &b"# The race"[..]).contains("not the results.json of a race"));
+    assert!(error(&mut io::repeat(b' ')).contains("over 256 MiB"));
+}
+
+#[test]
+fn escape_codes_in_stored_results_stay_text() {
+    let (code, shown) = (r"\u001b[2J", r"\u{1b}[2J");
+    let marked = |words: &[&str]| {
+        let mark = |json: String, word: &&str| json.replacen(word, &format!("{code}{word}"), 1);
+        Results::from_json(&words.iter().fold(SAMPLE.to_owned(), mark))
+    };
+    let results = marked(&["note", "Invented", "cannot run"]).unwrap();
+    assert_eq!(table::full(&Score::new(&results), &[]).matches(shown).count(), 3);
+    assert!(marked(&["shm"]).unwrap_err().to_string().contains(shown));
 }
 
 #[test]
