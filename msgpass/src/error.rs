@@ -1,18 +1,21 @@
 //! What can go wrong.
 
+use std::fmt;
+
+use crate::buffer::Element;
 use crate::{FabricError, HandlerId, NodeId, PeerLost, Rank, StallReport, Tag};
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The endpoint stays usable after each of these.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields are")]
 pub enum Error {
     /// A peer that the call needs is gone.
     #[error(transparent)]
-    PeerLost(#[from] PeerLost),
+    PeerLost(PeerLost),
 
     /// The deadline passed. A send that times out is never delivered; a receive loses nothing.
     ///
@@ -23,6 +26,12 @@ pub enum Error {
     )]
     #[non_exhaustive]
     TimedOut { waiting_for: String, report: Option<Box<StallReport>> },
+
+    /// No rank could ever end the wait, since those that it needs wait too. It is given up, as at
+    /// a deadline.
+    #[error("deadlocked waiting for {}{}", .report.waiting_for(), .report.details())]
+    #[non_exhaustive]
+    Deadlock { report: Box<StallReport> },
 
     /// A collective has failed at another rank, and so fails here too.
     #[error("{call} failed at rank {at}: {reason}")]
@@ -39,7 +48,7 @@ pub enum Error {
     #[non_exhaustive]
     Cancelled { node: NodeId },
 
-    /// The matching message does not fit the buffer. It stays queued.
+    /// The matching message does not fit the buffer, in its length or its type. It stays queued.
     #[error("the message of {bytes} bytes from rank {from} with {tag} {problem}")]
     #[non_exhaustive]
     Misfit { from: Rank, tag: Tag, bytes: usize, problem: String },
@@ -98,9 +107,33 @@ impl Error {
         })
     }
 
-    /// What a call that timed out was waiting for, and why it did not come.
+    #[cold]
+    pub(crate) fn types_differ(from: Rank, sent: Element, wanted: Element) -> Self {
+        Self::Misuse(format!(
+            "the ranks disagree on the elements' type: rank {from} has {sent}, not {wanted}"
+        ))
+    }
+
+    /// What a call that timed out or deadlocked was waiting for, and why it did not come.
     pub fn stall_report(&self) -> Option<&StallReport> {
-        if let Self::TimedOut { report, .. } = self { report.as_deref() } else { None }
+        match self {
+            Self::TimedOut { report, .. } => report.as_deref(),
+            Self::Deadlock { report } => Some(report),
+            _ => None,
+        }
+    }
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        farside_fabric::internal::debug_error(self, f)
+    }
+}
+
+impl From<PeerLost> for Error {
+    fn from(lost: PeerLost) -> Self {
+        Self::PeerLost(lost.reported())
     }
 }
 

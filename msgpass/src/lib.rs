@@ -42,7 +42,7 @@ pub mod transport;
 pub use buffer::{Buffer, BufferMut, OwnedBuffer, SharedBuffer};
 pub use bytemuck::Pod;
 pub use collective::{BitAnd, BitOr, BitXor, Max, Min, Product, Reduction, Sum};
-pub use comm::{Comm, Probed, Rank, Request, Scope, Source, Status, Tag, TagFilter};
+pub use comm::{Comm, Failed, Probed, Rank, Request, Scope, Source, Status, Tag, TagFilter};
 pub use endpoint::{Endpoint, EndpointBuilder, HandlerId, Message, Reply};
 pub use error::{Error, Result};
 pub use farside_fabric::{

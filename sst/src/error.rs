@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+use std::fmt;
+
 use crate::group::Group;
 use crate::{FabricError, NodeId, PeerLost};
 
@@ -7,13 +9,13 @@ use crate::{FabricError, NodeId, PeerLost};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields are")]
 pub enum Error {
     /// A peer that the call needs is gone.
     #[error(transparent)]
-    PeerLost(#[from] PeerLost),
+    PeerLost(PeerLost),
 
     /// The deadline passed. The table or group stays usable.
     #[error("timed out waiting for {waiting_for}")]
@@ -75,6 +77,19 @@ impl Error {
 
 fn after(cause: Option<&PeerLost>) -> String {
     cause.map(|cause| format!(", after {cause}")).unwrap_or_default()
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        farside_fabric::internal::debug_error(self, f)
+    }
+}
+
+impl From<PeerLost> for Error {
+    fn from(lost: PeerLost) -> Self {
+        Self::PeerLost(lost.reported())
+    }
 }
 
 impl From<FabricError> for Error {

@@ -73,7 +73,7 @@ fn small_messages_and_puts_on_shared_memory_allocate_nothing() {
         assert!(second.world.endpoint().progress().unwrap());
         let requests = [early, late].map(|it| second.world.start_recv(0, Tag(1), it).unwrap());
         let scoped = second.world.scope(|scope| {
-            scope.recv(0, Tag(1), &mut received)?;
+            _ = scope.recv(0, Tag(1), &mut received)?;
             [n, n + 1].into_iter().try_for_each(|n| first.world.send(1, Tag(1), &[n]))
         });
         spares.extend(requests.map(|request| request.wait().unwrap().0));

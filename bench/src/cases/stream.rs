@@ -76,9 +76,9 @@ impl<B: OwnedBuffer + BufferMut + DerefMut<Target = [u8]>> Stream<B> {
                     let slice: &mut [u8] = buffer;
                     if role == Role::Leader {
                         touch.write(slice, number);
-                        scope.send(other, TIMED, slice)?;
+                        _ = scope.send(other, TIMED, slice)?;
                     } else {
-                        scope.recv(other, TIMED, slice)?;
+                        _ = scope.recv(other, TIMED, slice)?;
                     }
                 }
                 Ok(())

@@ -60,8 +60,8 @@ impl<'a> Halo<'a> {
 
         self.world.scope(|scope| {
             for (neighbour, ours, theirs) in &mut messages {
-                scope.recv(*neighbour, FACE, theirs)?;
-                scope.send(*neighbour, FACE, ours)?;
+                _ = scope.recv(*neighbour, FACE, theirs)?;
+                _ = scope.send(*neighbour, FACE, ours)?;
             }
             for plane in field.planes() {
                 field.stencil(plane, result);

@@ -128,5 +128,7 @@ fn a_rank_that_is_killed_is_named_and_ends_the_job() {
     // Every rank holds the pipe, so its end is theirs.
     stderr.read_to_string(&mut said).unwrap();
     assert!(!job.wait().unwrap().success());
-    assert_eq!(said.lines().filter(|line| line.contains(victim)).count(), 2, "{said}");
+    let errors = said.lines().filter(|line| line.starts_with("farside-bench: "));
+    assert_eq!(errors.filter(|line| line.contains(victim)).count(), 2, "{said}");
+    assert!(said.contains(&format!("(pid {victim}) ended with signal: 9")), "{said}");
 }

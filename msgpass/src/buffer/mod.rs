@@ -1,5 +1,6 @@
 //! What messages are sent from and received into.
 
+mod element;
 mod loan;
 mod shared;
 mod space;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use farside_fabric::verbs::HostSlice;
 
+pub(crate) use element::Element;
 pub(crate) use loan::{Keep, Loan, LoanMut};
 pub(crate) use sealed::Seal;
 pub use shared::SharedBuffer;
@@ -155,4 +157,9 @@ pub(crate) mod sealed {
 #[inline]
 pub(crate) fn bytes_of(buffer: &(impl Buffer + ?Sized)) -> &[u8] {
     bytemuck::cast_slice(buffer.elements(Seal))
+}
+
+#[inline(always)]
+pub(crate) fn element_of<B: Buffer + ?Sized>(_: &B) -> Element {
+    Element::of::<B::Element>()
 }

@@ -4,7 +4,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 
 use bytemuck::Pod;
 
-use super::{BufferMut, Keep, LoanMut};
+use super::{BufferMut, Element, Keep, LoanMut};
 use crate::protocol::{Space, Tenure};
 
 /// # Safety
@@ -12,14 +12,15 @@ use crate::protocol::{Space, Tenure};
 /// As for [`LoanMut::new`].
 #[inline(always)]
 pub(crate) unsafe fn space_in<B: BufferMut + ?Sized>(buffer: &mut B, tenure: Tenure) -> Space {
+    let (unit, element) = (size_of::<B::Element>(), Element::of::<B::Element>());
     // SAFETY: as the caller promises.
-    Space { loan: unsafe { LoanMut::new(buffer) }, unit: size_of::<B::Element>(), tenure }
+    Space { loan: unsafe { LoanMut::new(buffer) }, unit, element, tenure }
 }
 
 /// For a vector that is made to fit its message.
 pub(crate) fn space_for<T: Pod + Send>() -> Space {
     let tenure = Tenure::Made(LoanMut::allocate::<T>);
-    Space { loan: LoanMut::EMPTY, unit: size_of::<T>(), tenure }
+    Space { loan: LoanMut::EMPTY, unit: size_of::<T>(), element: Element::of::<T>(), tenure }
 }
 
 /// The buffer that an operation owned.

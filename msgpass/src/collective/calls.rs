@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::blocks::Blocks;
 use super::tree::Tree;
 use super::{Collective, Exchange, Reduction, alltoall, gather, reduce, ring};
-use crate::buffer::Seal;
+use crate::buffer::{Element, Seal};
 use crate::{Buffer, BufferMut, Comm, Rank, Result};
 
 /// # Collectives
@@ -268,6 +268,12 @@ impl Comm {
     }
 }
 
-fn call<T>(name: &'static str) -> Collective {
-    Collective { name, root: None, operation: "", unit: size_of::<T>() }
+fn call<T: Pod>(name: &'static str) -> Collective {
+    Collective {
+        name,
+        root: None,
+        operation: "",
+        unit: size_of::<T>(),
+        element: Element::of::<T>(),
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::buffer::Element;
 use crate::{Rank, Result};
 
 /// One rank's messages within one collective. Those between two ranks match in order.
@@ -26,6 +27,8 @@ pub(crate) struct Collective {
     pub(crate) operation: &'static str,
     /// The size of an element.
     pub(crate) unit: usize,
+    /// Calls match whatever this is, and then fail unless it agrees.
+    pub(crate) element: Element,
 }
 
 impl fmt::Display for Collective {

@@ -5,7 +5,7 @@ use std::panic::Location;
 use bytemuck::Pod;
 
 use super::{Comm, Rank, Source, Status, Tag, TagFilter};
-use crate::buffer::{Keep, Loan, space_for, space_in, unpack};
+use crate::buffer::{Keep, Loan, element_of, space_for, space_in, unpack};
 use crate::engine::Engine;
 use crate::matching::{Pattern, Topic};
 use crate::protocol::{Mode, Site, Space, Tenure};
@@ -25,7 +25,7 @@ impl Comm {
         tag: Tag,
         buffer: &(impl Buffer + ?Sized),
     ) -> Result<()> {
-        let (to, envelope) = self.roster.address(to.into(), Topic::Tag(tag))?;
+        let (to, envelope) = self.roster.address(to.into(), Topic::Tag(tag), element_of(buffer))?;
         endpoint::send(&mut *self.endpoint.engine()?, to, envelope, buffer, Location::caller())
     }
 
@@ -38,7 +38,7 @@ impl Comm {
         tag: Tag,
         buffer: &(impl Buffer + ?Sized),
     ) -> Result<()> {
-        let (to, envelope) = self.roster.address(to.into(), Topic::Tag(tag))?;
+        let (to, envelope) = self.roster.address(to.into(), Topic::Tag(tag), element_of(buffer))?;
         let mut engine = self.endpoint.engine()?;
         engine.check_here(to)?;
         // SAFETY: `run` releases the operation.
@@ -50,7 +50,8 @@ impl Comm {
     /// Receives a message into the start of `buffer`.
     ///
     /// After an error, `buffer` may hold part of a message. A receive from [`Source::Any`] that
-    /// finds no message fails once any rank has failed, or all others have left.
+    /// finds no message fails once all other ranks have left, or while one has failed and is not
+    /// yet [removed](crate::Node::remove_node).
     #[inline]
     #[track_caller]
     #[doc(alias = "MPI_Recv")]
@@ -98,7 +99,7 @@ impl Comm {
         let site = Location::caller();
         self.scope(|scope| {
             let receive = scope.start_recv(from.into(), recv_tag.into(), incoming, site)?;
-            scope.start_send((to.into(), send_tag), outgoing, Mode::Standard, site)?;
+            _ = scope.start_send((to.into(), send_tag), outgoing, Mode::Standard, site)?;
             scope.wait()?;
             Ok(receive.wait()?.1)
         })

@@ -1,6 +1,7 @@
 //! Tagged messages between ranks.
 
 mod blocking;
+mod failed;
 mod names;
 mod probe;
 mod request;
@@ -11,6 +12,7 @@ mod split;
 
 use std::sync::Arc;
 
+pub use failed::Failed;
 pub use names::{Rank, Source, Status, Tag, TagFilter};
 pub use probe::Probed;
 pub use request::Request;

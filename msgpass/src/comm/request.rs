@@ -4,18 +4,18 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::panic::Location;
 
-use super::{Comm, Rank, Source, Status, Tag, TagFilter};
-use crate::buffer::{Aliased, Keep, Loan, Seal, bytes_of, space_in};
+use super::{Comm, Failed, Rank, Source, Status, Tag, TagFilter};
+use crate::buffer::{Aliased, Keep, Loan, Seal, bytes_of, element_of, space_in};
 use crate::engine::{Engine, Subject};
 use crate::matching::Topic;
-use crate::protocol::{Envelope, Mode, OperationId, Site, Space, Task, Tenure};
+use crate::protocol::{Failure, Mode, OperationId, Outcome, Receipt, Site, Space, Task, Tenure};
 use crate::{Buffer, BufferMut, Error, OwnedBuffer, Result};
 
 /// A send or receive in progress, which holds its buffer until it is complete.
 ///
 /// It moves on during every call on its endpoint. If one that owns its buffer is dropped, a send
-/// goes on by itself, and a receive leaves its message to the next. A request that fails frees its
-/// buffer.
+/// goes on by itself, and a receive leaves its message to the next. If it fails,
+/// [`wait_or_reclaim`](Self::wait_or_reclaim) gives the buffer back.
 ///
 /// ```
 /// # use farside_msgpass::{Comm, Node, Tag};
@@ -31,6 +31,7 @@ use crate::{Buffer, BufferMut, Error, OwnedBuffer, Result};
 /// # Ok::<_, farside_msgpass::Error>(())
 /// ```
 #[doc(alias = "MPI_Request")]
+#[must_use = "outside a scope, dropping a receive withdraws it, and dropping a send hides its error"]
 pub struct Request<'a, B> {
     comm: &'a Comm,
     /// `None` for a send that was complete at once.
@@ -59,6 +60,19 @@ impl Comm {
         tag: Tag,
         buffer: B,
     ) -> Result<Request<'_, B>> {
+        Ok(self.start_send_or_reclaim(to, tag, buffer)?)
+    }
+
+    /// As [`start_send`](Self::start_send), and gives the buffer back if the send cannot start, as
+    /// when the rank is gone.
+    #[inline]
+    #[track_caller]
+    pub fn start_send_or_reclaim<B: OwnedBuffer>(
+        &self,
+        to: impl Into<Rank>,
+        tag: Tag,
+        buffer: B,
+    ) -> Result<Request<'_, B>, Failed<B>> {
         self.start_owned_send((to.into(), tag), buffer, Mode::Standard, Location::caller())
     }
 
@@ -71,6 +85,17 @@ impl Comm {
         tag: Tag,
         buffer: B,
     ) -> Result<Request<'_, B>> {
+        Ok(self.start_send_synchronous_or_reclaim(to, tag, buffer)?)
+    }
+
+    /// As [`start_send_or_reclaim`](Self::start_send_or_reclaim), for a synchronous send.
+    #[track_caller]
+    pub fn start_send_synchronous_or_reclaim<B: OwnedBuffer>(
+        &self,
+        to: impl Into<Rank>,
+        tag: Tag,
+        buffer: B,
+    ) -> Result<Request<'_, B>, Failed<B>> {
         self.start_owned_send((to.into(), tag), buffer, Mode::Synchronous, Location::caller())
     }
 
@@ -102,7 +127,7 @@ impl Comm {
         buffer: B,
         mode: Mode,
         site: Site,
-    ) -> Result<Request<'_, B>> {
+    ) -> Result<Request<'_, B>, Failed<B>> {
         let buffer = Aliased::new(buffer);
         let holding = Holding { comm: self, buffer, hand_over: Some(Aliased::into_keep) };
         // SAFETY: as in `start_recv`.
@@ -126,7 +151,8 @@ impl Comm {
     /// Waits for all of the requests under one deadline, and gives their results in order.
     ///
     /// The first failure ends the wait. The sends that are not complete are then cancelled, and
-    /// the receives leave their messages queued.
+    /// the receives leave their messages queued. All the buffers are freed; to keep them, use
+    /// [`wait_any`](Self::wait_any).
     #[doc(alias = "MPI_Waitall")]
     pub fn wait_all<'a, B>(
         &self,
@@ -141,10 +167,10 @@ impl Comm {
         {
             // So that a message which one of them gives back does not go to the next.
             ids.iter().for_each(|&id| engine.protocol.unpost(id));
-            requests.iter_mut().for_each(|request| request.withdraw(&mut engine));
+            requests.iter_mut().for_each(|request| drop(request.withdraw(&mut engine)));
             return Err(error);
         }
-        requests.iter_mut().map(|request| request.conclude(&mut engine)).collect()
+        requests.iter_mut().map(|request| Ok(request.conclude(&mut engine)?)).collect()
     }
 
     fn operations_of<B>(&self, requests: &[Request<'_, B>]) -> Result<Vec<OperationId>> {
@@ -179,22 +205,35 @@ impl<'a, B> Holding<'a, B> {
         (to, tag): (Rank, Tag),
         (mode, site): (Mode, Site),
         on_start: impl FnOnce(&Engine, OperationId),
-    ) -> Result<Request<'a, B>> {
+    ) -> Result<Request<'a, B>, Failed<B>> {
         let (comm, buffer) = (self.comm, view(self.buffer.get_mut()));
         let kind = Kind::Send(comm.roster.sent(tag, buffer.elements(Seal)));
-        let (to, context) = comm.roster.member(to)?;
-        let envelope = || Envelope::Matched(context, Topic::Tag(tag));
-        let engine = &mut *comm.endpoint.engine()?;
-        match mode {
-            Mode::Standard if engine.send_at_once(to, envelope(), bytes_of(buffer))? => {
-                return Ok(self.into_request(kind, None));
-            }
-            _ => engine.check_here(to)?,
+        let (to, envelope) = match comm.roster.address(to, Topic::Tag(tag), element_of(buffer)) {
+            Ok(address) => address,
+            Err(error) => return Err(self.fail(error)),
+        };
+        let mut engine = match comm.endpoint.engine() {
+            Ok(engine) => engine,
+            Err(error) => return Err(self.fail(error)),
+        };
+        let has_left = match mode {
+            Mode::Standard => engine.send_at_once(to, envelope, bytes_of(buffer)),
+            Mode::Synchronous => engine.check_here(to).map(|()| false),
+        };
+        match has_left {
+            Ok(true) => return Ok(self.into_request(kind, None)),
+            Ok(false) => {}
+            Err(error) => return Err(self.fail(error)),
         }
         // SAFETY: as the caller promises.
-        let id = engine.protocol.send(to, envelope(), unsafe { Loan::new(buffer) }, mode, site);
-        on_start(engine, id);
-        self.into_request(kind, Some(id)).flushed(engine)
+        let id = engine.protocol.send(to, envelope, unsafe { Loan::new(buffer) }, mode, site);
+        on_start(&engine, id);
+        Ok(self.into_request(kind, Some(id)).flushed(&mut engine))
+    }
+
+    #[inline(always)]
+    fn fail(self, error: Error) -> Failed<B> {
+        Failed { error, buffer: Some(self.buffer.into_inner()) }
     }
 
     /// `on_start` is as for [`send`](Self::send).
@@ -213,7 +252,7 @@ impl<'a, B> Holding<'a, B> {
         let id = engine.protocol.post(pattern, space, site);
         on_start(engine, id);
         if engine.needs_flush() {
-            return self.into_request(kind, Some(id)).flushed(engine);
+            return Ok(self.into_request(kind, Some(id)).flushed(engine));
         }
         Ok(self.into_request(kind, Some(id)))
     }
@@ -228,9 +267,9 @@ impl<'a, B> Holding<'a, B> {
 impl<B> Request<'_, B> {
     /// If a transport panics in this, the request's drop sees to its buffer.
     #[inline(never)]
-    fn flushed(self, engine: &mut Engine) -> Result<Self> {
+    fn flushed(self, engine: &mut Engine) -> Self {
         engine.flush();
-        Ok(self)
+        self
     }
 
     /// Makes progress, and says whether [`wait`](Self::wait) would now return at once.
@@ -245,57 +284,71 @@ impl<B> Request<'_, B> {
     /// Waits until it is complete, and gives the buffer back. A time-out cancels it.
     #[inline(always)]
     #[doc(alias = "MPI_Wait")]
-    pub fn wait(mut self) -> Result<(B, Status)> {
-        let status = match (self.operation, self.kind) {
-            (None, Kind::Send(status)) => status,
+    pub fn wait(self) -> Result<(B, Status)> {
+        self.wait_or(|failed| failed.error)
+    }
+
+    /// As [`wait`](Self::wait), and gives the buffer back with an error too, where that is safe.
+    pub fn wait_or_reclaim(self) -> Result<(B, Status), Failed<B>> {
+        self.wait_or(|failed| failed)
+    }
+
+    #[inline(always)]
+    fn wait_or<E>(mut self, on_failure: impl FnOnce(Failed<B>) -> E) -> Result<(B, Status), E> {
+        match (self.operation, self.kind) {
+            (None, Kind::Send(status)) => return Ok((self.take_buffer(), status)),
             (Some(id), Kind::Receive) => {
-                let receipt = self.comm.endpoint.engine()?.protocol.collect_if_received(id);
-                if receipt.is_none() {
-                    return self.wait_for_operation();
+                if let Ok(mut engine) = self.comm.endpoint.engine()
+                    && let receipt @ Some(_) = engine.protocol.collect_if_received(id)
+                {
+                    self.operation = None;
+                    return self.with_status(receipt).map_err(on_failure);
                 }
-                self.operation = None;
-                self.comm.roster.status(receipt)?
             }
-            _ => return self.wait_for_operation(),
-        };
-        Ok((self.take_buffer(), status))
+            _ => {}
+        }
+        self.wait_for_operation().map_err(on_failure)
     }
 
     #[inline(never)]
-    fn wait_for_operation(mut self) -> Result<(B, Status)> {
+    fn wait_for_operation(mut self) -> Result<(B, Status), Failed<B>> {
         let mut id = self.operation.expect("only a send is complete at once");
-        let engine = &mut *self.comm.endpoint.engine()?;
+        let engine =
+            &mut *self.comm.endpoint.engine().map_err(|error| Failed { error, buffer: None })?;
         // A scope knows its operations by name, so one of those must keep it.
         if self.hand_over.is_some()
             && let Some((pattern, space, site)) = engine.protocol.recall_if_alone(id)
         {
             self.operation = None;
             if let Some(caught) = engine.receive_at_once(pattern, space) {
-                let status = self.comm.roster.status(Some(caught.receipt))?;
-                return Ok((self.take_buffer(), status));
+                return self.with_status(Some(caught.receipt));
             }
             id = *self.operation.insert(engine.protocol.post(pattern, space, site));
             engine.flush();
         }
-        engine.wait_for_one(id).inspect_err(|_| self.withdraw(engine))?;
+        engine.wait_for_one(id).map_err(|error| Failed { error, buffer: self.withdraw(engine) })?;
         self.conclude(engine)
     }
 
     /// Stops it if it is not too late, and gives the buffer back.
     ///
     /// With no status, nothing was or will be delivered. It is too late for a send that is
-    /// complete, and for a receive that has matched a message, which this then waits for.
+    /// complete. A receive that has matched a message waits until that has arrived, or until its
+    /// sender has cancelled it too.
     #[doc(alias = "MPI_Cancel")]
     pub fn cancel(mut self) -> Result<(B, Option<Status>)> {
         if let Some(id) = self.operation {
-            let mut engine = self.comm.endpoint.engine()?;
+            let engine = &mut *self.comm.endpoint.engine()?;
             let pending = engine.protocol.operation(id).filter(|found| found.outcome.is_none());
             if pending
-                .is_some_and(|it| it.unmatched().is_some() || matches!(it.task, Task::Send(_)))
+                .is_some_and(|it| it.unmatched().is_none() && matches!(it.task, Task::Receive(_)))
             {
-                engine.withdraw_all(&[id]);
-                self.operation = None;
-                return Ok((self.take_buffer(), None));
+                engine.protocol.settle_for_match(id);
+                engine.wait_for_one(id).inspect_err(|_| drop(self.withdraw(engine)))?;
+            }
+            let outcome = engine.protocol.operation(id).and_then(|operation| operation.outcome);
+            if matches!(outcome, None | Some(Outcome::Failed(Failure::Cancelled(_)))) {
+                return Ok((self.withdraw(engine).expect("no peer writes to it"), None));
             }
         }
         self.wait().map(|(buffer, status)| (buffer, Some(status)))
@@ -303,26 +356,39 @@ impl<B> Request<'_, B> {
 
     /// For one that is over.
     #[inline(always)]
-    fn conclude(&mut self, engine: &mut Engine) -> Result<(B, Status)> {
+    fn conclude(&mut self, engine: &mut Engine) -> Result<(B, Status), Failed<B>> {
         let mut receipt = None;
         if let Some(id) = self.operation {
-            receipt = engine.outcome(id).inspect_err(|_| self.withdraw(engine))?;
+            receipt = (engine.outcome(id))
+                .map_err(|error| Failed { error, buffer: self.withdraw(engine) })?;
             engine.protocol.collect(id);
             self.operation = None;
         }
-        let status = match self.kind {
-            Kind::Send(status) => status,
-            Kind::Receive => self.comm.roster.status(receipt)?,
-        };
-        Ok((self.take_buffer(), status))
+        self.with_status(receipt)
     }
 
+    /// For one that has succeeded, and whose operation is released.
+    #[inline(always)]
+    fn with_status(&mut self, receipt: Option<Receipt>) -> Result<(B, Status), Failed<B>> {
+        let status = match self.kind {
+            Kind::Send(status) => Ok(status),
+            Kind::Receive => self.comm.roster.status(receipt),
+        };
+        match status {
+            Ok(status) => Ok((self.take_buffer(), status)),
+            Err(error) => Err(Failed { error, buffer: Some(self.take_buffer()) }),
+        }
+    }
+
+    /// Gives the buffer, unless a peer may still write to it.
     #[cold]
-    fn withdraw(&mut self, engine: &mut Engine) {
+    fn withdraw(&mut self, engine: &mut Engine) -> Option<B> {
         if let Some(id) = self.operation.take() {
-            engine.protocol.withdraw(id, self.hand_over());
+            let keep = if engine.protocol.is_exposed(id) { self.hand_over() } else { None };
+            engine.protocol.withdraw(id, keep);
             engine.flush();
         }
+        self.buffer.take().map(Aliased::into_inner)
     }
 
     fn hand_over(&mut self) -> Option<Keep> {

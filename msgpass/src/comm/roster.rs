@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Rank, Source, Status, Tag, TagFilter};
+use crate::buffer::Element;
 use crate::engine::Inbox;
 use crate::matching::{Context, Member, Pattern, Topic};
 use crate::protocol::{Envelope, Receipt};
@@ -59,8 +60,14 @@ impl Roster {
     }
 
     #[inline(always)]
-    pub(crate) fn address(&self, to: Rank, topic: Topic) -> Result<(Member, Envelope)> {
-        self.member(to).map(|(member, context)| (member, Envelope::Matched(context, topic)))
+    pub(crate) fn address(
+        &self,
+        to: Rank,
+        topic: Topic,
+        element: Element,
+    ) -> Result<(Member, Envelope)> {
+        let (member, context) = self.member(to)?;
+        Ok((member, Envelope::Matched(context, topic, element)))
     }
 
     #[inline(always)]

@@ -10,9 +10,9 @@ use super::{Comm, Rank, Roster};
 use crate::buffer::{Loan, space_in};
 use crate::collective::{Collective, Exchange};
 use crate::engine::{Engine, Lent, Subject};
-use crate::matching::{Pattern, Round, Topic};
-use crate::protocol::{Mode, OperationId, Site, Tenure};
-use crate::{Deadline, Departure, Error, Result};
+use crate::matching::{Member, Pattern, Round, Topic};
+use crate::protocol::{Mode, OperationId, Site, Space, Tenure};
+use crate::{Deadline, Departure, Error, NodeId, PeerLost, Result};
 
 impl Comm {
     /// Runs one collective. If it fails or panics here, the other ranks are told.
@@ -24,7 +24,7 @@ impl Comm {
         run: impl FnOnce(&mut dyn Exchange) -> Result<R>,
     ) -> Result<R> {
         let (engine, roster) = (&mut *self.endpoint.engine()?, &*self.roster);
-        let Collective { name, root, operation, unit } = call;
+        let Collective { name, root, operation, unit, .. } = call;
         let hash = BuildHasherDefault::<FxHasher>::new().hash_one((name, root, operation, unit));
         let round =
             Round { sequence: engine.protocol.round(roster.context), signature: hash as u32 };
@@ -63,6 +63,9 @@ struct Running<'a> {
 impl Running<'_> {
     #[inline]
     fn check(&self) -> Result<()> {
+        if let Some(node) = self.engine.odd_member {
+            return Err(members_differ(node));
+        }
         check(self.engine, self.roster, &self.call)
     }
 
@@ -105,8 +108,33 @@ fn check(engine: &Engine, roster: &Roster, call: &Collective) -> Result<()> {
 #[inline]
 fn check_abort(engine: &Engine, roster: &Roster, call: &Collective) -> Result<()> {
     let Some((member, reason)) = engine.protocol.aborted(roster.context) else { return Ok(()) };
-    let at = roster.rank_of(*member).unwrap_or(Rank(member.0));
-    Err(Error::Collective { call: call.to_string(), at, reason: reason.clone() })
+    Err(aborted(engine, roster, call, (*member, reason)))
+}
+
+#[cold]
+fn aborted(
+    engine: &Engine,
+    roster: &Roster,
+    call: &Collective,
+    (by, reason): (Member, &str),
+) -> Error {
+    let is_ours = |lost: &PeerLost| {
+        let member = engine.protocol.sessions.member(lost.peer().id());
+        member.and_then(|member| roster.rank_of(member)).is_some()
+    };
+    let crash = engine.failure_among(roster).or_else(|| engine.crash_blamed_by(by).filter(is_ours));
+    crash.map(Error::from).unwrap_or_else(|| {
+        let at = roster.rank_of(by).unwrap_or(Rank(by.0));
+        Error::Collective { call: call.to_string(), at, reason: reason.to_owned() }
+    })
+}
+
+#[cold]
+fn members_differ(node: NodeId) -> Error {
+    Error::Misuse(format!(
+        "node {node} has opened this communicator with other members than this node has, so they \
+         can share no collective"
+    ))
 }
 
 #[inline]
@@ -140,11 +168,11 @@ impl Running<'_> {
         receives: &mut [(u32, &mut [u8])],
     ) -> Result<()> {
         let Self { roster, site, ref call, .. } = *self;
-        let (context, topic) = (roster.context, Topic::Round(self.round));
+        let (context, topic, element) = (roster.context, Topic::Round(self.round), call.element);
         let mut lent = Lent { engine: self.engine, ids: SmallVec::<[OperationId; 8]>::new() };
         let Lent { engine, ids } = &mut lent;
         for &(to, bytes) in sends {
-            let (to, envelope) = roster.address(Rank(to), topic)?;
+            let (to, envelope) = roster.address(Rank(to), topic, element)?;
             if !engine.send_at_once(to, envelope, bytes)? {
                 // SAFETY: `lent` releases the operation.
                 let loan = unsafe { Loan::new(bytes) };
@@ -155,7 +183,7 @@ impl Running<'_> {
             let pattern =
                 Pattern { context, from: Some(roster.member(Rank(*from))?.0), topic: Some(topic) };
             // SAFETY: `receive_at_once` keeps nothing.
-            let space = unsafe { space_in(*buffer, Tenure::Borrowed) };
+            let space = Space { element, ..unsafe { space_in(*buffer, Tenure::Borrowed) } };
             if let Some(caught) = engine.receive_at_once(pattern, space) {
                 self.has_caught_up |= caught.was_awaited;
                 return check_length(*from, caught.receipt.length, buffer.len());
@@ -170,7 +198,7 @@ impl Running<'_> {
             let pattern = Pattern { context, from: Some(member), topic: Some(topic) };
             expected.push((*from, buffer.len()));
             // SAFETY: `lent` releases the operation.
-            let space = unsafe { space_in(*buffer, Tenure::Borrowed) };
+            let space = Space { element, ..unsafe { space_in(*buffer, Tenure::Borrowed) } };
             ids.push(engine.protocol.post(pattern, space, site));
         }
         engine.flush();

@@ -41,8 +41,8 @@ impl Comm {
     /// let mut grid = [f64::from(world.rank().0); 10];
     /// let (halo, interior) = grid.split_at_mut(2);
     /// let sum = world.scope(|scope| {
-    ///     scope.recv(other, Tag(0), halo)?;
-    ///     scope.send(other, Tag(0), &interior[..2])?;
+    ///     _ = scope.recv(other, Tag(0), halo)?; // The scope waits for both.
+    ///     _ = scope.send(other, Tag(0), &interior[..2])?;
     ///     Ok(interior.iter().sum::<f64>()) // This overlaps with both.
     /// })?;
     /// assert_eq!(grid[0] + sum / 8.0, 1.0);
@@ -56,7 +56,7 @@ impl Comm {
     /// # fn misuse(world: &farside_msgpass::Comm) -> farside_msgpass::Result<()> {
     /// let mut buffer = [0_u8; 4];
     /// world.scope(|scope| {
-    ///     scope.send(1, farside_msgpass::Tag(0), &buffer)?;
+    ///     _ = scope.send(1, farside_msgpass::Tag(0), &buffer)?;
     ///     buffer[0] = 1;
     ///     Ok(())
     /// })
@@ -77,7 +77,7 @@ impl Comm {
     /// # use farside_msgpass::{Comm, Tag};
     /// fn save(world: &Comm, state: &[u8], file: &mut impl Write) -> Result<(), Box<dyn Error>> {
     ///     world.scope_with_error(|scope| {
-    ///         scope.send(0, Tag(0), state)?;
+    ///         _ = scope.send(0, Tag(0), state)?;
     ///         Ok(file.write_all(state)?)
     ///     })
     /// }
@@ -151,7 +151,7 @@ impl<'scope> Scope<'scope, '_> {
         let holding = Holding { comm: self.comm, buffer: Aliased::new(buffer), hand_over: None };
         let note = |engine: &Engine, id| self.note(engine, id);
         // SAFETY: the buffer is borrowed until the scope's end, which releases the operation.
-        unsafe { holding.send(|buffer| *buffer, address, (mode, site), note) }
+        unsafe { holding.send(|buffer| *buffer, address, (mode, site), note) }.map_err(Error::from)
     }
 
     pub(super) fn start_recv<B: BufferMut + ?Sized>(
@@ -199,7 +199,9 @@ struct End<'a> {
 
 impl Drop for End<'_> {
     fn drop(&mut self) {
-        while !self.started.get_mut().is_empty() {
+        // In a forked child nothing is lent: its parent's operations have its parent's buffers.
+        let is_ours = || !self.comm.endpoint.served().origin().is_inherited();
+        while !self.started.get_mut().is_empty() && is_ours() {
             match self.comm.endpoint.served().borrow_mut() {
                 Some(mut engine) => engine.withdraw_all(&self.started.take()),
                 // Another thread is misusing a related communicator. Nothing can be done without it.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Comm, Lease, Roster};
+use crate::buffer::Element;
 use crate::collective::{Collective, allgather};
 use crate::matching::Context;
 use crate::{Error, Result};
@@ -45,7 +46,8 @@ impl Comm {
         drop(engine);
 
         let mut all = vec![[0_i64; 3]; self.size() as usize];
-        let call = Collective { name, root: None, operation: "", unit: 0 };
+        let call =
+            Collective { name, root: None, operation: "", unit: 0, element: Element::OPAQUE };
         let lease = self.collective(call, |exchange| {
             let lease = lease.ok_or_else(|| {
                 Error::Misuse(format!(

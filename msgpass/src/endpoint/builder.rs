@@ -9,7 +9,7 @@ use crate::engine::Engine;
 use crate::protocol::{Limits, Session};
 use crate::routes::{Carrier, Route};
 use crate::transport::{Bulk, Event, FramesOnly, Loopback, Transport, TransportError, builtin};
-use crate::{Deadline, Driver, Endpoint, Error, HandlerId, Message, Node, Peer, Result};
+use crate::{Deadline, Driver, Endpoint, Error, HandlerId, Message, Node, NodeId, Peer, Result};
 
 const MIN_FRAME: usize = 64;
 /// The first frame each way, which shows that the transport works.
@@ -123,16 +123,18 @@ fn make_transports(node: &Node, mut factories: Vec<(String, Factory)>) -> Result
     allowed.into_iter().filter_map(|position| factories[position].take()).map(make).collect()
 }
 
-/// Gives the transports in use, and a session for each member.
+/// Gives the transports in use, a session for each member, and one that has other members than we.
 fn connect(
     meeting: &mut Meeting<'_>,
     mut trials: Vec<Trial>,
     ours: Vec<u16>,
-) -> Result<(Vec<Route>, PeerMap<Session>)> {
+) -> Result<(Vec<Route>, PeerMap<Session>, Option<NodeId>)> {
     let presence = meeting.presence();
     let ids = |handlers: Vec<u16>| handlers.into_iter().map(HandlerId).collect();
     let mut sessions = PeerMap::default();
-    for (peer, handlers) in meeting.gather(&ours)? {
+    let (members, mut odd_member) = (presence.digest_of_members(), None);
+    for (peer, (handlers, their_members)) in meeting.gather(&(ours.clone(), members))? {
+        odd_member = odd_member.or((their_members != members).then_some(peer.id()));
         let chosen = meeting.negotiate(peer, &mut trials)?;
         let way = (chosen, trials[chosen].route.transport.frame_limit());
         let is_named = |driver: Driver| trials[chosen].route.name == driver.name();
@@ -159,7 +161,7 @@ fn connect(
     let way = (routes.len(), transport.frame_limit());
     sessions.insert(us.id(), Session::new(us, way, Limits::OWN, ids(ours)));
     routes.push(Route { name: Loopback::NAME.to_owned(), transport });
-    Ok((routes, sessions))
+    Ok((routes, sessions, odd_member))
 }
 
 /// One transport's attempt to reach the current peer.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use farside_fabric::internal::ShmSender;
+use farside_fabric::internal::{ShmSender, check_origin};
 
 use crate::buffer::bytes_of;
 use crate::engine::Inbox;
@@ -124,6 +124,7 @@ impl Reply {
 
     /// As [`Message::reply`]. It leaves as soon as the endpoint is in a call, or has a handle.
     pub fn send(mut self, handler: HandlerId, payload: &(impl Buffer + ?Sized)) -> Result<()> {
+        check_origin(self.inbox.origin)?;
         check_handler(self.node, &self.handlers, handler)?;
         self.answer = Some((handler, bytes_of(payload).to_vec()));
         Ok(())
@@ -155,6 +156,13 @@ impl Handlers {
         match self.0[index].replace(handler) {
             None => Ok(()),
             Some(_) => Err(Error::Misuse(format!("{id} is registered twice"))),
+        }
+    }
+
+    /// For a process that is exiting, and so runs no more of the program's code.
+    pub(crate) fn retire(&mut self) {
+        for handler in self.0.iter_mut().flatten() {
+            std::mem::forget(std::mem::replace(handler, Box::new(|_| Ok(()))));
         }
     }
 

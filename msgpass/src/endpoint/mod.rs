@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use builder::EndpointBuilder;
-use farside_fabric::internal::{BorrowedMut, Poller, Served, Sleeper};
+use farside_fabric::internal::{BorrowedMut, INHERITED, Poller, Served, Sleeper};
 pub(crate) use handler::Handlers;
 pub use handler::{HandlerId, Message, Reply};
 
 use crate::buffer::{Loan, bytes_of};
 use crate::comm::Roster;
-use crate::engine::{Engine, Inbox, Subject};
+use crate::engine::{Engine, ExitHook, Inbox, Subject};
 use crate::matching::{Context, Member};
 use crate::protocol::{Envelope, Mode, Site};
 use crate::stall::{StallReport, Traffic};
@@ -85,11 +85,9 @@ impl Endpoint {
             inbox: engine.inbox.clone(),
             poller: engine.event_loop.poller.clone(),
         };
-        Self {
-            engine: Served::new(engine),
-            facts: Arc::new(facts),
-            deadline: Cell::new(Deadline::NEVER),
-        }
+        let engine = Served::new(engine);
+        ExitHook::install(&engine);
+        Self { engine, facts: Arc::new(facts), deadline: Cell::new(Deadline::NEVER) }
     }
 
     /// Everyone that the endpoint reaches, ourselves included, by id.
@@ -161,7 +159,8 @@ impl Endpoint {
 
     /// Runs handlers until `done` answers true. It is asked after each of them.
     ///
-    /// While it answers false, the wait fails if a peer has failed or every peer has left.
+    /// While it answers false, the wait fails if every peer has left, or if one has failed and
+    /// is not yet [removed](crate::Node::remove_node).
     #[inline]
     #[track_caller]
     pub fn wait_until(
@@ -181,7 +180,7 @@ impl Endpoint {
         let moved = engine.steps();
         engine.take_fault()?;
         match engine.obstacle_to_handlers(moved) {
-            Some(member) => Err(engine.lost(member)),
+            Some(member) => Err(engine.obstructed(member, None)),
             None if moved => Ok(Sleep::AtMost(Duration::ZERO)),
             None => Ok(sleep),
         }
@@ -193,7 +192,7 @@ impl Endpoint {
             return self.engine()?.drain(deadline.into());
         }
         // Not through `engine`, which would first turn away the senders to our communicator.
-        self.engine.borrow_mut().ok_or_else(in_use)?.close(deadline.into())
+        self.engine.borrow_mut().ok_or_else(|| self.in_use())?.close(deadline.into())
     }
 
     /// The endpoint stays open until all of these are dropped.
@@ -211,10 +210,18 @@ impl Endpoint {
 
     #[inline(always)]
     pub(crate) fn engine(&self) -> Result<BorrowedMut<'_, Engine>> {
-        let Some(mut engine) = self.engine.borrow_mut() else { return Err(in_use()) };
+        let Some(mut engine) = self.engine.borrow_mut() else { return Err(self.in_use()) };
         engine.deadline = self.deadline.get();
         engine.refresh();
         Ok(engine)
+    }
+
+    #[cold]
+    fn in_use(&self) -> Error {
+        const IN_A_CALL: &str = "the endpoint is in a call already: its own handlers and conditions \
+                                 cannot use it, and other threads need a `Handle`";
+        let problem = if self.engine.origin().is_inherited() { INHERITED } else { IN_A_CALL };
+        Error::Misuse(problem.to_owned())
     }
 
     /// Runs `command` now, or if the engine is in use, before it does anything else.
@@ -250,15 +257,6 @@ pub(crate) fn send(
     }
     // SAFETY: `Engine::run` releases the operation.
     run(engine, to, (envelope, unsafe { Loan::new(payload) }), site)
-}
-
-#[cold]
-fn in_use() -> Error {
-    Error::Misuse(
-        "the endpoint is in a call already: its own handlers and conditions cannot use it, \
-         and other threads need a `Handle`"
-            .to_owned(),
-    )
 }
 
 impl AsFd for Endpoint {

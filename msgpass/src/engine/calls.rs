@@ -2,11 +2,11 @@
 
 use super::{Engine, Subject};
 use crate::buffer::Keep;
-use crate::matching::{Member, Pattern, Topic};
+use crate::matching::{Context, Member, Pattern, Topic};
 use crate::protocol::{
     Envelope, Failure, InboundId, Misfit, Operation, OperationId, Outcome, Receipt, Site, Task,
 };
-use crate::{Deadline, Error, Rank, Result};
+use crate::{Deadline, Error, PeerLost, Rank, Result};
 
 /// Operations on borrowed buffers. Those that are left when it drops are withdrawn.
 pub(crate) struct Lent<'e, Ids: AsRef<[OperationId]>> {
@@ -157,7 +157,7 @@ impl Engine {
         moving: bool,
     ) -> Result<Option<(InboundId, Receipt)>> {
         match (self.protocol.probe(pattern), self.obstacle(pattern, moving)) {
-            (None, Some(member)) => Err(self.lost(member)),
+            (None, Some(member)) => Err(self.obstructed(member, Some(pattern))),
             (found, _) => Ok(found),
         }
     }
@@ -182,31 +182,53 @@ impl Engine {
 
     #[cold]
     fn explain(&self, id: OperationId, failure: Failure) -> Error {
-        let peer = |member| self.protocol.sessions[member].link.peer;
+        let task = self.protocol.operation(id).map(|operation| &operation.task);
+        let or_crash = |member, error: Error| {
+            let is_open = |lost: &PeerLost| !self.presence.is_removed(lost.peer().id());
+            let crash = self.crash_blamed_by(member).filter(is_open);
+            crash.map(|crash| crash.with_note(format!("then {error}")).into()).unwrap_or(error)
+        };
         match failure {
-            Failure::Lost(member) | Failure::Abandoned(member) => self.lost(member),
+            Failure::Lost(member) | Failure::Abandoned(member) => match task {
+                Some(Task::Receive(receive)) => self.obstructed(member, Some(receive.pattern)),
+                _ => self.lost(member),
+            },
             Failure::Cancelled(member) => match self.losses.of(member) {
                 Some(lost) => lost.clone().into(),
-                None => Error::Cancelled { node: peer(member).id() },
+                None => or_crash(member, Error::Cancelled { node: self.node(member) }),
             },
             Failure::Refused(member) => {
-                let what = match self.protocol.operation(id).map(|operation| &operation.task) {
+                let what = match task {
                     Some(Task::Send(send)) => self.describe_payload(send),
                     _ => String::new(),
                 };
-                Error::Refused { node: peer(member).id(), what }
+                or_crash(member, Error::Refused { node: self.node(member), what })
             }
             Failure::Misfit(Receipt { label, length, .. }, misfit) => {
-                let roster = self.rosters.get(&label.context);
-                let from = roster.and_then(|roster| roster.rank_of(label.from));
-                let (from, problem) = (from.unwrap_or(Rank(label.from.0)), misfit.to_string());
-                let room = if let Misfit::TooLong(room) = misfit { room } else { 0 };
-                match label.topic {
-                    Topic::Tag(tag) => Error::Misfit { from, tag, bytes: length, problem },
-                    Topic::Round(_) => Error::lengths_differ(from, length, room),
+                let (from, problem) = (self.rank(label.context, label.from), misfit.to_string());
+                match (label.topic, misfit) {
+                    (Topic::Tag(tag), _) => Error::Misfit { from, tag, bytes: length, problem },
+                    (_, Misfit::OtherType { sent, wanted }) => {
+                        Error::types_differ(from, sent, wanted)
+                    }
+                    (_, Misfit::TooLong(room)) => Error::lengths_differ(from, length, room),
+                    _ => Error::lengths_differ(from, length, 0),
                 }
             }
         }
+    }
+
+    fn rank(&self, context: Context, member: Member) -> Rank {
+        self.rosters.get(&context).and_then(|it| it.rank_of(member)).unwrap_or(Rank(member.0))
+    }
+
+    /// Fails a collective that waits for a rank whose call has another type, and so never matches.
+    pub(super) fn check_types(&self, subject: Subject<'_>) -> Result<()> {
+        let Subject::Collective(_, context, call) = subject else { return Ok(()) };
+        let Some((from, sent)) = self.protocol.other_type(context, call.element) else {
+            return Ok(());
+        };
+        Err(Error::types_differ(self.rank(context, from), sent, call.element))
     }
 
     /// After this, no transfer touches the operations' buffers.
@@ -249,7 +271,7 @@ impl Engine {
         })?;
         match obstacle {
             None => self.take_fault(),
-            Some(member) => Err(self.lost(member)),
+            Some(member) => Err(self.obstructed(member, None)),
         }
     }
 }

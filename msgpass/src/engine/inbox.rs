@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use farside_fabric::internal::{Interest, Poller, Signal};
+use farside_fabric::verbs::Origin;
 
 use super::Engine;
 use crate::Result;
@@ -15,16 +16,20 @@ type Command = Box<dyn FnOnce(&mut Engine) + Send>;
 pub(crate) struct Inbox {
     commands: Mutex<VecDeque<Command>>,
     signal: Signal,
+    pub(crate) origin: Origin,
 }
 
 impl Inbox {
     pub(super) fn new(poller: &Poller) -> Result<Self> {
         let signal = Signal::new()?;
         poller.watch(&signal, Interest::Read)?;
-        Ok(Self { commands: Mutex::default(), signal })
+        Ok(Self { commands: Mutex::default(), signal, origin: Origin::here() })
     }
 
     pub(crate) fn push(&self, command: impl FnOnce(&mut Engine) + Send + 'static) {
+        if self.origin.is_inherited() {
+            return std::mem::forget(command);
+        }
         self.commands().push_back(Box::new(command));
         self.signal.raise();
     }

@@ -1,5 +1,6 @@
 //! Who is still there.
 
+use std::cell::Cell;
 use std::fmt::Display;
 
 use farside_fabric::internal::worst;
@@ -7,6 +8,7 @@ use farside_fabric::internal::worst;
 use super::Engine;
 use crate::comm::Roster;
 use crate::matching::{Context, Member, Pattern};
+use crate::protocol::Crash;
 use crate::routes::Carrier;
 use crate::{Departure, Error, Peer, PeerLost};
 
@@ -20,7 +22,14 @@ pub(crate) struct Losses {
     /// How many frames had come from those that left cleanly, when that count began.
     heard: u64,
     /// Those that are gone, which is usually nobody.
-    gone: Vec<(Member, PeerLost)>,
+    gone: Vec<Gone>,
+}
+
+struct Gone {
+    member: Member,
+    lost: PeerLost,
+    /// Whether its failure has ended a wait for a message from anyone.
+    has_ended_a_wait: Cell<bool>,
 }
 
 #[derive(Clone)]
@@ -52,22 +61,26 @@ impl Losses {
     }
 
     #[inline(always)]
-    pub(super) fn is_anyone_leaving(&self) -> bool {
+    pub(crate) fn is_anyone_leaving(&self) -> bool {
         self.frames_until_burial.is_some()
     }
 
     /// The worst loss among a communicator's members, and how many of them are gone.
     #[cold]
     pub(crate) fn among(&self, roster: &Roster) -> Option<(Member, &PeerLost, usize)> {
-        let gone = || self.gone.iter().filter(|(member, _)| roster.rank_of(*member).is_some());
-        let (member, lost) = gone().min_by_key(|(_, lost)| !lost.departure().is_failure())?;
-        Some((*member, lost, gone().count()))
+        let worst =
+            self.gone_from(roster).min_by_key(|gone| !gone.lost.departure().is_failure())?;
+        Some((worst.member, &worst.lost, self.gone_from(roster).count()))
+    }
+
+    fn gone_from(&self, roster: &Roster) -> impl Iterator<Item = &Gone> {
+        self.gone.iter().filter(|gone| roster.rank_of(gone.member).is_some())
     }
 }
 
 impl Engine {
-    /// The loss that ends a wait for a message. From anyone, that is any member's failure, or the
-    /// departure of the last one once our own messages have stopped `moving`.
+    /// The loss that ends a wait for a message. From anyone, that is the failure of any member
+    /// that is still in the job, or the last one's departure once our own messages stop `moving`.
     #[inline(always)]
     pub(crate) fn obstacle(&self, pattern: Pattern, moving: bool) -> Option<Member> {
         if self.losses.count() == 0 { None } else { self.find_obstacle(pattern, moving) }
@@ -80,9 +93,18 @@ impl Engine {
                 .then_some(from);
         }
         let roster = self.rosters.get(&pattern.context)?;
-        let (member, lost, count) = self.losses.among(roster)?;
-        let all_gone = count + 1 == roster.size() as usize;
-        (lost.departure().is_failure() || all_gone && !moving).then_some(member)
+        let is_in_the_way = |Gone { member, lost, has_ended_a_wait }: &&Gone| {
+            let id = self.node(*member);
+            // One whose id another has taken cannot be removed, so it ends just one wait.
+            lost.departure().is_failure()
+                && !self.presence.is_removed(id)
+                && !(has_ended_a_wait.replace(true) && self.presence.is_replaced(id))
+        };
+        if let Some(failed) = self.losses.gone_from(roster).find(is_in_the_way) {
+            return Some(failed.member);
+        }
+        let (member, _, count) = self.losses.among(roster)?;
+        (count + 1 == roster.size() as usize && !moving).then_some(member)
     }
 
     /// As [`obstacle`](Self::obstacle), for a wait on any of the endpoint's members.
@@ -94,7 +116,31 @@ impl Engine {
 
     #[cold]
     pub(crate) fn lost(&self, member: Member) -> Error {
-        self.losses.of(member).expect("a member fails operations once it is lost").clone().into()
+        self.loss_of(member).into()
+    }
+
+    fn loss_of(&self, member: Member) -> PeerLost {
+        self.losses.of(member).expect("a member fails operations once it is lost").clone()
+    }
+
+    /// The error for an [`obstacle`](Self::obstacle). With no pattern, the wait is for handlers.
+    #[cold]
+    pub(crate) fn obstructed(&self, member: Member, pattern: Option<Pattern>) -> Error {
+        let mut notes = pattern.map(|pattern| self.near_misses(pattern)).unwrap_or_default();
+        let lost = self.loss_of(member);
+        let has_others = self.losses.count() + 1 < self.protocol.sessions.iter().len();
+        if has_others && lost.departure().is_failure() && pattern.is_none_or(|it| it.from.is_none())
+        {
+            notes.push("to wait for the others, call `Node::remove_node` on it".to_owned());
+        }
+        notes.into_iter().fold(lost, PeerLost::with_note).into()
+    }
+
+    /// The crash that a member gave as its reason for cancelling, refusing or aborting.
+    #[cold]
+    pub(crate) fn crash_blamed_by(&self, member: Member) -> Option<PeerLost> {
+        let Crash(id, how) = self.protocol.sessions[member].blames?;
+        self.presence.failure_of(id, how, self.node(member))
     }
 
     /// The worst failure among a communicator's members.
@@ -166,6 +212,11 @@ impl Engine {
         let Losses { standings, frames_until_burial, .. } = &mut self.losses;
         if let Standing::Here = standings[member.index()] {
             *frames_until_burial = Some(TURNS * standings.len());
+            let cause = lost.root_cause();
+            let crash = Crash(cause.peer().id(), cause.departure());
+            if cause.departure().is_failure() {
+                self.protocol.sessions.crash = Some(crash);
+            }
             standings[member.index()] = Standing::Leaving(lost);
             self.protocol.sessions[member].link.is_open = false;
         }
@@ -209,7 +260,7 @@ impl Engine {
             self.disconnect(member);
             self.protocol.handle_loss(member, departure);
             self.losses.standings[member.index()] = Standing::Gone(lost.clone());
-            self.losses.gone.push((member, lost));
+            self.losses.gone.push(Gone { member, lost, has_ended_a_wait: Cell::new(false) });
         }
         self.fail_hopeless_promises();
         self.flush();

@@ -6,6 +6,7 @@
 mod calls;
 mod close;
 mod event_loop;
+mod exit;
 mod inbox;
 mod losses;
 mod waiting;
@@ -16,11 +17,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use calls::Lent;
-use farside_fabric::internal::{PeerMap, Poller, Presence, Serve, Sleeper, may_spin};
+pub(crate) use close::Sends;
+pub(crate) use exit::ExitHook;
+use farside_fabric::internal::{PeerMap, Poller, Presence, Serve, Sleeper, may_spin, printable};
 pub(crate) use inbox::Inbox;
 pub(crate) use losses::Losses;
 use rustc_hash::FxHashMap;
-pub(crate) use waiting::Subject;
+pub(crate) use waiting::{QUIET, Subject};
 
 use self::event_loop::EventLoop;
 use crate::comm::Roster;
@@ -31,7 +34,7 @@ use crate::protocol::{Header, Protocol, Receipt, Session, Space};
 use crate::routes::{Carrier, Route, Routes};
 use crate::stall::Board;
 use crate::transport::Event;
-use crate::{Deadline, Error, Peer, Result, Sleep};
+use crate::{Deadline, Error, NodeId, Peer, Result, Sleep};
 
 /// The most frames that one call handles without waiting, so that a flood cannot hold it for ever.
 const BURST: usize = 256;
@@ -58,6 +61,9 @@ pub(crate) struct Engine {
     is_closed: bool,
     is_running_commands: bool,
     pub(crate) event_loop: EventLoop,
+    /// A member that has opened the endpoint with other members than we have.
+    pub(crate) odd_member: Option<NodeId>,
+    exit_hook: Option<Arc<ExitHook>>,
 }
 
 /// A message that was received with no operation.
@@ -71,18 +77,19 @@ impl Engine {
     pub(crate) fn new(
         name: &str,
         presence: Presence,
-        (routes, sessions): (Vec<Route>, PeerMap<Session>),
+        (routes, sessions, odd_member): (Vec<Route>, PeerMap<Session>, Option<NodeId>),
         handlers: Handlers,
     ) -> Result<Self> {
         let protocol = Protocol::new(sessions);
         let us = protocol.sessions.member(presence.node().id()).expect("we are a member");
         let size = protocol.sessions.iter().len();
         let everyone = protocol.sessions.iter().map(|(member, _)| (member, Context::FIRST));
-        let roster = Roster::new(name.to_owned(), everyone.collect(), us, size);
-        let board = Arc::new(Board::new(&protocol.sessions));
+        let roster = Roster::new(printable(name), everyone.collect(), us, size);
+        let inbox = Arc::new(Inbox::new(presence.poller())?);
+        let board = Arc::new(Board::new(presence.node().id(), &protocol.sessions, inbox.clone()));
         presence.appoint(board.clone());
         Ok(Self {
-            inbox: Arc::new(Inbox::new(presence.poller())?),
+            inbox,
             event_loop: EventLoop::new(presence.poller())?,
             stall_time: presence.node().stall_time(),
             presence,
@@ -99,11 +106,17 @@ impl Engine {
             is_draining: false,
             is_closed: false,
             is_running_commands: false,
+            odd_member,
+            exit_hook: None,
         })
     }
 
     fn members(&self) -> impl Iterator<Item = Member> + use<> {
         (0..self.protocol.sessions.iter().len() as u32).map(Member)
+    }
+
+    pub(crate) fn node(&self, member: Member) -> NodeId {
+        self.protocol.sessions[member].link.peer.id()
     }
 
     /// Handles at most one frame. False only if there is nothing to do until something arrives.
@@ -351,7 +364,7 @@ impl Serve for Engine {
     }
 
     fn keep_time(&mut self) -> Sleep {
-        self.report_stalled_promises()
+        self.show_promises().min(self.report_stalled_promises())
     }
 
     fn poller(&self) -> &Poller {

@@ -2,16 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{Step, wait_a_while};
+use farside_fabric::internal::{Step, wait_a_while, warn};
 
-use super::Engine;
+use super::{Engine, Sends};
 use crate::collective::Collective;
 use crate::matching::{Context, Pattern};
 use crate::protocol::{OperationId, Site};
+use crate::stall::Wait;
 use crate::{Deadline, Error, Result};
 
 /// A wait that is quiet for this long is put on the board. A shorter one costs nothing extra.
-const QUIET: Duration = Duration::from_millis(10);
+pub(crate) const QUIET: Duration = Duration::from_millis(10);
+/// When a wait first looks for a deadlock once a member has gone or is going, as one often follows.
+const SOON: Duration = Duration::from_millis(100);
 
 /// What a wait is for.
 #[derive(Clone, Copy)]
@@ -21,7 +24,7 @@ pub(crate) enum Subject<'a> {
     Collective(&'a [OperationId], Context, &'a Collective),
     Probe(Pattern, Site),
     Condition(Site),
-    Drain,
+    Drain(Sends),
 }
 
 impl Engine {
@@ -61,29 +64,63 @@ impl Engine {
         }
         let since = Instant::now().checked_sub(QUIET).unwrap_or_else(Instant::now);
         let mut report_at = Deadline::from(self.stall_time.saturating_sub(QUIET));
+        // One that has a deadline ends by itself, and its rank may then help the others.
+        let is_endless = deadline.remaining(since) == Duration::MAX;
+        let mut proofs = Proofs::after(match subject {
+            Subject::Drain(_) => SOON,
+            _ => self.stall_time.saturating_sub(QUIET),
+        });
         let notice = Notice(self);
         let engine = &mut *notice.0;
+        let serial = engine.board.next_serial();
         // Whether something has moved since the wait was last described.
-        let mut stirred = false;
+        let (mut stirred, mut losses) = (false, 0);
         loop {
-            let description = engine.describe(subject);
-            engine.board.publish(description, since, !stirred);
+            let mut description = Wait { serial, ..engine.describe(subject) };
+            if !stirred {
+                engine.check_types(subject)?;
+                if is_endless {
+                    engine.vouch_for(subject, &mut description);
+                }
+            }
+            engine.board.publish(description.clone(), since, !stirred);
+            if std::mem::replace(&mut losses, engine.losses.count()) != losses {
+                proofs = Proofs::after(SOON);
+            }
             let now = Instant::now();
+            let is_proof_due = proofs.take_turn(now) && description.frames.is_some();
+            let proved = is_proof_due.then(|| engine.prove_deadlock(&description, since)).flatten();
+            let verdict = engine.board.take_verdict().or(proved);
+            if let Some(error) = verdict.and_then(|it| engine.end_deadlock((subject, since), it)) {
+                return Err(error);
+            }
+
             let is_late = deadline.remaining(now).is_zero();
             if is_late || report_at.remaining(now).is_zero() {
                 let report = engine.report(subject, since);
+                if engine.board.has_verdict() {
+                    continue;
+                }
                 match check(engine, true) {
                     Some(value) => return Ok(value),
                     None if is_late => return Err(Error::stalled(report)),
-                    None => report.emit(),
+                    None => warn(report),
                 }
                 report_at = Deadline::NEVER;
                 continue;
             }
 
             let was_stirred = std::mem::take(&mut stirred);
-            let pause = if was_stirred { QUIET.into() } else { report_at };
-            let outcome = wait_a_while(engine, deadline, pause, |engine| {
+            let pause = match was_stirred {
+                true => QUIET,
+                false if is_endless => report_at.remaining(now).min(proofs.next.remaining(now)),
+                false => report_at.remaining(now),
+            };
+            let outcome = wait_a_while(engine, deadline, pause.into(), |engine| {
+                // Before the step, which could find that another in the deadlock has left.
+                if engine.board.has_verdict() {
+                    return Step::Done(None);
+                }
                 let moved = engine.step();
                 stirred |= moved;
                 match check(engine, moved) {
@@ -95,6 +132,26 @@ impl Engine {
                 return Ok(value);
             }
         }
+    }
+}
+
+/// When to look for a deadlock: at doubling intervals, so that an idle job stays idle.
+struct Proofs {
+    next: Deadline,
+    interval: Duration,
+}
+
+impl Proofs {
+    fn after(interval: Duration) -> Self {
+        Self { next: interval.into(), interval: interval.max(QUIET) }
+    }
+
+    fn take_turn(&mut self, now: Instant) -> bool {
+        let is_due = self.next.remaining(now).is_zero();
+        if is_due {
+            *self = Self { next: self.interval.into(), interval: self.interval.saturating_mul(2) };
+        }
+        is_due
     }
 }
 

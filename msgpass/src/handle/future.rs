@@ -1,17 +1,19 @@
 //! The result of a call on a handle.
 
 use std::fmt;
-use std::future::Future;
+use std::future::{Future, poll_fn};
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::{Arc, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
+use farside_fabric::internal::check_origin;
+
 use super::Handle;
 use super::promise::{Delivery, Promise, State};
-use crate::buffer::unpack;
-use crate::{Deadline, Result, Status};
+use crate::buffer::{Keep, unpack};
+use crate::{Deadline, Failed, Result, Status};
 
 /// A send or receive that a [`Handle`] has started. It gives the buffer back when it is complete.
 ///
@@ -41,7 +43,21 @@ impl<B> RequestFuture<B> {
 
 impl<B: 'static> RequestFuture<B> {
     /// Blocks this thread until it is complete. A time-out cancels it. Not for handlers.
-    pub fn wait(mut self, deadline: impl Into<Deadline>) -> Result<(B, Status)> {
+    pub fn wait(self, deadline: impl Into<Deadline>) -> Result<(B, Status)> {
+        Ok(self.wait_or_reclaim(deadline)?)
+    }
+
+    /// As awaiting it, and gives the buffer back with an error too, where that is safe.
+    pub async fn or_reclaim(mut self) -> Result<(B, Status), Failed<B>> {
+        poll_fn(|context| self.poll_or_reclaim(context)).await
+    }
+
+    /// As [`wait`](Self::wait), and gives the buffer back with an error too, where that is safe.
+    pub fn wait_or_reclaim(
+        mut self,
+        deadline: impl Into<Deadline>,
+    ) -> Result<(B, Status), Failed<B>> {
+        self.check_origin()?;
         let (promise, is_pending) = (self.promise().clone(), |it: &mut State| it.result.is_none());
         let patience = deadline.into().remaining(Instant::now());
         let (mut state, _) =
@@ -56,18 +72,8 @@ impl<B: 'static> RequestFuture<B> {
         self.deliver(state.result.take().expect("it is settled"))
     }
 
-    fn deliver(&mut self, result: Result<Delivery>) -> Result<(B, Status)> {
-        self.promise = None;
-        let Delivery { buffer, message } = result?;
-        let received = || self.handle.0.roster.status(message.map(|it| it.0));
-        Ok((unpack(buffer), self.sent.map_or_else(received, Ok)?))
-    }
-}
-
-impl<B: 'static> Future for RequestFuture<B> {
-    type Output = Result<(B, Status)>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll_or_reclaim(&mut self, context: &Context<'_>) -> Poll<Result<(B, Status), Failed<B>>> {
+        self.check_origin()?;
         let mut state = self.promise().state();
         let Some(result) = state.result.take() else {
             state.waker = Some(context.waker().clone());
@@ -76,11 +82,41 @@ impl<B: 'static> Future for RequestFuture<B> {
         drop(state);
         Poll::Ready(self.deliver(result))
     }
+
+    fn check_origin(&self) -> Result<(), Failed<B>> {
+        check_origin(self.handle.0.inbox.origin)
+            .map_err(|it| Failed { error: it.into(), buffer: None })
+    }
+
+    fn deliver(
+        &mut self,
+        result: Result<Delivery, Failed<Keep>>,
+    ) -> Result<(B, Status), Failed<B>> {
+        self.promise = None;
+        let Delivery { buffer, message } = result.map_err(|Failed { error, buffer }| Failed {
+            error,
+            buffer: buffer.map(|keep| unpack(Some(keep))),
+        })?;
+        let received = || self.handle.0.roster.status(message.map(|it| it.0));
+        match self.sent.map_or_else(received, Ok) {
+            Ok(status) => Ok((unpack(buffer), status)),
+            Err(error) => Err(Failed { error, buffer: Some(unpack(buffer)) }),
+        }
+    }
+}
+
+impl<B: 'static> Future for RequestFuture<B> {
+    type Output = Result<(B, Status)>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_or_reclaim(context).map_err(|failed| failed.error)
+    }
 }
 
 impl<B> Drop for RequestFuture<B> {
     fn drop(&mut self) {
-        if let Some(promise) = self.promise.take() {
+        if let Some(promise) = self.promise.take_if(|_| !self.handle.0.inbox.origin.is_inherited())
+        {
             let mut state = promise.state();
             state.is_abandoned = true;
             let waker = state.waker.take();

@@ -8,19 +8,19 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use bytemuck::Pod;
-use farside_fabric::internal::Attendant;
+use farside_fabric::internal::{Attendant, check_origin};
 pub use future::RequestFuture;
 pub(crate) use promise::Promises;
 
 use self::promise::Promise;
-use crate::buffer::{Aliased, Keep, Loan, Seal, space_for, space_in};
+use crate::buffer::{Aliased, Keep, Loan, Seal, element_of, space_for, space_in};
 use crate::comm::{Lease, Roster};
 use crate::engine::{Engine, Inbox, Subject};
 use crate::matching::Topic;
 use crate::protocol::{Envelope, Mode, OperationId, Site, Space, Tenure};
 use crate::{
-    BufferMut, Comm, Error, HandlerId, OwnedBuffer, Rank, Result, Source, StallReport, Status, Tag,
-    TagFilter,
+    BufferMut, Comm, Error, Failed, HandlerId, OwnedBuffer, Rank, Result, Source, StallReport,
+    Status, Tag, TagFilter,
 };
 
 /// A way to a [`Comm`] from any thread. Its calls start at once, in order, and give futures that
@@ -148,6 +148,7 @@ impl Handle {
     /// As [`Endpoint::stall_report`](crate::Endpoint::stall_report). It blocks, and works while the
     /// endpoint's own thread is stuck in a call.
     pub fn stall_report(&self) -> Result<StallReport> {
+        check_origin(self.0.inbox.origin)?;
         let (answer, answered) = mpsc::channel();
         self.0.inbox.push(move |engine| {
             let pending: Vec<_> = engine.protocol.pending().map(|(id, _)| id).collect();
@@ -165,7 +166,7 @@ impl Handle {
         site: Site,
     ) -> RequestFuture<B> {
         let status = self.0.roster.sent(tag, buffer.elements(Seal));
-        let address = self.0.roster.address(to, Topic::Tag(tag));
+        let address = self.0.roster.address(to, Topic::Tag(tag), element_of(&buffer));
         let mut buffer = Aliased::new(buffer);
         // SAFETY: as in `recv`.
         let loan = unsafe { Loan::new(buffer.get_mut()) };
@@ -207,7 +208,7 @@ impl Handle {
             }
             match start(engine) {
                 Ok(id) => engine.make_promise(id, keep, theirs),
-                Err(error) => theirs.settle(Err(error)),
+                Err(error) => theirs.settle(Err(Failed { error, buffer: keep })),
             }
         });
         RequestFuture::new(self.clone(), promise, sent)

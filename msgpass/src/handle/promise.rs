@@ -6,13 +6,13 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{Attendant, Signal};
+use farside_fabric::internal::{Attendant, Signal, warn};
 use rustc_hash::FxHashMap;
 
 use crate::buffer::{Keep, LoanMut};
-use crate::engine::{Engine, Subject};
+use crate::engine::{Engine, QUIET, Subject};
 use crate::protocol::{OperationId, Receipt, Task};
-use crate::{Error, Result, Sleep};
+use crate::{Error, Failed, Result, Sleep};
 
 #[derive(Debug, Default)]
 pub(super) struct Promise {
@@ -24,7 +24,7 @@ pub(super) struct Promise {
 pub(super) struct State {
     /// From its start until it is settled.
     operation: Option<OperationId>,
-    pub(super) result: Option<Result<Delivery>>,
+    pub(super) result: Option<Result<Delivery, Failed<Keep>>>,
     pub(super) waker: Option<Waker>,
     pub(super) is_abandoned: bool,
 }
@@ -41,7 +41,7 @@ impl Promise {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn settle(&self, result: Result<Delivery>) {
+    pub(super) fn settle(&self, result: Result<Delivery, Failed<Keep>>) {
         let mut state = self.state();
         (state.operation, state.result) = (None, Some(result));
         let waker = state.waker.take();
@@ -59,6 +59,9 @@ pub(crate) struct Promises {
     pending: FxHashMap<OperationId, Pending>,
     /// No promise that has not been reported is older than this.
     oldest: Option<Instant>,
+    /// Since when the board has not shown them as they are.
+    changed_at: Option<Instant>,
+    is_shown: bool,
     /// The thread that the handles share, and how to wake it.
     pub(super) attendant: Option<(Weak<Attendant>, Arc<Signal>)>,
 }
@@ -94,12 +97,21 @@ impl Engine {
         promise.state().operation = Some(id);
         self.promises.pending.insert(id, Pending { promise, since, is_reported: false });
         self.promises.oldest.get_or_insert(since);
+        self.promises.changed_at.get_or_insert(since);
         self.protocol.watch(id, keep);
         if let Some(pattern) = self.protocol.operation(id).and_then(|it| it.unmatched()) {
             self.catch_up_for(pattern);
             // A handle could send to itself later, but a future that only that can end is a hang.
             self.is_over(id, false);
         }
+    }
+
+    fn take_promise(&mut self, id: OperationId) -> Option<Pending> {
+        if std::mem::take(&mut self.promises.is_shown) {
+            self.board.publish_futures(None);
+        }
+        self.promises.changed_at.get_or_insert_with(Instant::now);
+        self.promises.pending.remove(&id)
     }
 
     pub(crate) fn fail_hopeless_promises(&mut self) {
@@ -112,7 +124,7 @@ impl Engine {
     pub(crate) fn keep_promises(&mut self) {
         // One at a time, so that a waker which panics loses no other.
         while let Some(id) = self.protocol.finished.pop() {
-            let Some(Pending { promise, .. }) = self.promises.pending.remove(&id) else { continue };
+            let Some(Pending { promise, .. }) = self.take_promise(id) else { continue };
             let loan = match self.protocol.operation(id).map(|operation| &operation.task) {
                 Some(Task::Receive(receive)) => Some(receive.space.loan),
                 _ => None,
@@ -122,8 +134,9 @@ impl Engine {
                     Ok(Delivery { buffer: self.protocol.collect(id), message: receipt.zip(loan) })
                 }
                 Err(error) => {
+                    let buffer = self.protocol.reclaim(id);
                     self.protocol.withdraw(id, None);
-                    Err(error)
+                    Err(Failed { error, buffer })
                 }
             });
         }
@@ -135,7 +148,7 @@ impl Engine {
         let (operation, result) = (state.operation.take(), state.result.take());
         drop(state);
         if let Some(id) = operation {
-            self.promises.pending.remove(&id);
+            self.take_promise(id);
             self.protocol.abandon(id, None);
         } else if let Some(Ok(Delivery { message: Some((receipt, loan)), buffer })) = result {
             self.protocol.restore(receipt, loan);
@@ -147,10 +160,35 @@ impl Engine {
     pub(super) fn time_out_promise(&mut self, promise: &Promise) {
         let Some(id) = promise.state().operation else { return };
         let report = self.report(Subject::All(&[id]), self.promises.pending[&id].since);
-        if self.promises.pending.remove(&id).is_some() {
+        if self.take_promise(id).is_some() {
+            let buffer = self.protocol.reclaim(id);
             self.withdraw_all(&[id]);
-            promise.settle(Err(Error::stalled(report)));
+            promise.settle(Err(Failed { error: Error::stalled(report), buffer }));
         }
+    }
+
+    /// Puts the oldest futures on the board, a while after they change. Says when to call again.
+    pub(crate) fn show_promises(&mut self) -> Sleep {
+        const SHOWN: usize = 8;
+        let Some(age) = self.promises.changed_at.map(|it| it.elapsed()) else {
+            return Sleep::UntilWoken;
+        };
+        if age < QUIET && !self.promises.pending.is_empty() {
+            return Sleep::AtMost(QUIET - age);
+        }
+        self.promises.changed_at = None;
+        let mut oldest: Vec<_> =
+            self.promises.pending.iter().map(|(&id, it)| (it.since, id)).collect();
+        if oldest.len() > SHOWN {
+            oldest.select_nth_unstable(SHOWN);
+            oldest.truncate(SHOWN);
+        }
+        oldest.sort_unstable();
+        let ids: Vec<_> = oldest.iter().map(|&(_, id)| id).collect();
+        let futures = oldest.first().map(|&(since, _)| (self.describe(Subject::All(&ids)), since));
+        self.promises.is_shown = futures.is_some();
+        self.board.publish_futures(futures);
+        Sleep::UntilWoken
     }
 
     /// Reports the futures that have waited too long, and says when to look again.
@@ -166,7 +204,7 @@ impl Engine {
             let mark = |(&id, it): (&OperationId, &mut Pending)| (it.is_reported = true, id).1;
             let stalled: Vec<_> = stalled.into_iter().map(mark).collect();
             if !stalled.is_empty() {
-                self.report(Subject::All(&stalled), since).emit();
+                warn(self.report(Subject::All(&stalled), since));
             }
         }
         const LONGEST: Duration = Duration::from_secs(3600);

@@ -1,8 +1,10 @@
 //! Which communicators exist here, and how far their collectives have got.
 
+use farside_fabric::internal::printable;
 use rustc_hash::FxHashMap;
 
 use super::{Header, Protocol};
+use crate::buffer::Element;
 use crate::matching::{Context, Label, Member, Topic};
 
 #[derive(Debug)]
@@ -43,7 +45,8 @@ impl Contexts {
 
     pub(super) fn handle_abort(&mut self, at: Context, sequence: u32, from: Member, why: &[u8]) {
         if let Some(rounds) = self.open.get_mut(&at).filter(|rounds| !rounds.is_past(sequence)) {
-            rounds.aborted.entry(sequence).or_insert((from, String::from_utf8_lossy(why).into()));
+            let lines: Vec<_> = String::from_utf8_lossy(why).split('\n').map(printable).collect();
+            rounds.aborted.entry(sequence).or_insert((from, lines.join("\n")));
         }
     }
 }
@@ -86,6 +89,17 @@ impl Protocol {
         self.contexts.open.get(&context).map_or(0, |rounds| rounds.sequence)
     }
 
+    /// The sender and the type of a queued message of the running collective whose elements are not
+    /// `ours`. It is queued, and not a misfit, if the types differ in size or name the reduction.
+    pub(crate) fn other_type(&self, context: Context, ours: Element) -> Option<(Member, Element)> {
+        let sequence = self.round(context);
+        self.unexpected.iter().find_map(|(id, Label { context: of, from, topic })| {
+            let is_current = matches!(topic, Topic::Round(it) if it.sequence == sequence);
+            let theirs = self.inbounds[id].receipt.element;
+            (of == context && is_current && !theirs.agrees_with(ours)).then_some((from, theirs))
+        })
+    }
+
     /// Where and why the running collective has failed, if a peer has said so.
     #[inline]
     pub(crate) fn aborted(&self, context: Context) -> Option<&(Member, String)> {
@@ -114,7 +128,7 @@ impl Protocol {
         for (to, context) in others {
             let header = Header::Abort { context, sequence };
             let room = self.sessions[to].link.room_after(header).min(LONGEST_REASON);
-            self.sessions.queue(to, header, &why.as_bytes()[..room.min(why.len())]);
+            self.sessions.queue_setback(to, header, &why.as_bytes()[..room.min(why.len())]);
         }
         self.end_round(context);
         self.discard_what_cannot_be_received();

@@ -20,7 +20,7 @@ impl Lane {
     pub(super) fn of(envelope: Envelope) -> Self {
         match envelope {
             Envelope::Request(_) | Envelope::Reply(_) => Self::Requests,
-            Envelope::Matched(_, topic) => Self::of_topic(topic),
+            Envelope::Matched(_, topic, _) => Self::of_topic(topic),
         }
     }
 

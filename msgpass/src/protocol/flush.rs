@@ -121,12 +121,12 @@ impl Protocol {
         let (header, offset, cost) = match (send.stage, envelope) {
             (Stage::Streaming(offset), _) => (Header::Data(transfer), offset, Credit::default()),
             _ if !credit.covers(Credit::ENVELOPE) => return Turn::Blocked(Flow::Done),
-            (_, Envelope::Matched(context, topic))
+            (_, Envelope::Matched(context, topic, element))
                 if send.mode == Mode::Synchronous
                     || length > session.limits.eager_from(&send.payload)
                     || !credit.covers(eager) =>
             {
-                let header = Header::Offer { context, topic, transfer, length };
+                let header = Header::Offer { context, topic, element, transfer, length };
                 return self.send_offer(id, header, transport);
             }
             _ if length <= session.link.room_after(Header::Whole(envelope)) => {

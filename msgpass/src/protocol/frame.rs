@@ -1,21 +1,22 @@
 //! The header at the start of each frame: one to four little-endian words.
 //!
 //! ```text
-//! first word:   | kind: 8 | context, lane or flag: 24 | handler, tag, sequence or count: 32 |
+//! first word:   | kind: 8 | context, lane or flag: 24 | handler, tag, sequence, count or node: 32 |
 //! ```
 //!
 //! Whatever follows the header is payload. A short message needs only the first word.
 
 use super::credit::{Credit, Lane};
+use crate::buffer::Element;
 use crate::matching::{Context, Round, Topic};
-use crate::{HandlerId, Tag};
+use crate::{Departure, HandlerId, NodeId, Tag};
 
 /// Where a message goes once it has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Envelope {
     Request(HandlerId),
     Reply(HandlerId),
-    Matched(Context, Topic),
+    Matched(Context, Topic, Element),
 }
 
 /// Names a message that takes several frames. The sender chooses it.
@@ -31,7 +32,7 @@ pub(crate) enum Header {
     Begin { envelope: Envelope, transfer: Transfer, length: usize },
     /// A message that stays with its sender until it is wanted. The payload is a key to all of it,
     /// or nothing.
-    Offer { context: Context, topic: Topic, transfer: Transfer, length: usize },
+    Offer { context: Context, topic: Topic, element: Element, transfer: Transfer, length: usize },
     /// The next piece. The last one completes the message.
     Data(Transfer),
     /// The payload is a key to the next `length` bytes.
@@ -52,7 +53,13 @@ pub(crate) enum Header {
     Credit(Lane, Credit),
     /// A collective has failed at the peer, for the reason in the payload.
     Abort { context: Context, sequence: u32 },
+    /// The peer knows of this failure, which is likely why it cancels, refuses or aborts next.
+    Blame(Crash),
 }
+
+/// A node that has failed, and how.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Crash(pub(crate) NodeId, pub(crate) Departure);
 
 /// The peer sent something that no endpoint would.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -66,24 +73,28 @@ pub(crate) struct Encoded {
     count: usize,
 }
 
-// An envelope's kind is in the low bits, and `BEGIN` or `OFFER` may be added to it.
-const REQUEST: u8 = 1;
-const REPLY: u8 = 2;
-const TAGGED: u8 = 3;
-const COLLECTIVE: u8 = 4;
-const ENVELOPE: u8 = 0x0f;
-const BEGIN: u8 = 0x10;
-const OFFER: u8 = 0x20;
+const DATA: u8 = 1;
+const LEND: u8 = 2;
+const COMMIT: u8 = 3;
+const CANCEL: u8 = 4;
+const WANT: u8 = 5;
+const PUSH: u8 = 6;
+const REFUSE: u8 = 7;
+const CREDIT: u8 = 8;
+const ABORT: u8 = 9;
+const BLAME: u8 = 10;
 
-const DATA: u8 = 0x40;
-const LEND: u8 = 0x50;
-const COMMIT: u8 = 0x60;
-const CANCEL: u8 = 0x70;
-const WANT: u8 = 0x80;
-const PUSH: u8 = 0x90;
-const REFUSE: u8 = 0xa0;
-const CREDIT: u8 = 0xb0;
-const ABORT: u8 = 0xc0;
+// The kind of a message's first frame is its form, its envelope's kind, and its `Element`.
+const FORM: u8 = 0xc0;
+const WHOLE: u8 = 0x40;
+const BEGIN: u8 = 0x80;
+const OFFER: u8 = 0xc0;
+
+const ENVELOPE: u8 = 0x30;
+const REQUEST: u8 = 0x00;
+const REPLY: u8 = 0x10;
+const TAGGED: u8 = 0x20;
+const COLLECTIVE: u8 = 0x30;
 
 const UNKNOWN: Malformed = Malformed("a frame of no known kind");
 
@@ -95,12 +106,13 @@ impl Header {
     pub(crate) fn encode(self) -> Encoded {
         let about = |kind, transfer: Transfer| Encoded::start(kind, 0, 0).and(transfer.0);
         match self {
-            Self::Whole(envelope) => envelope.encode(0),
+            Self::Whole(envelope) => envelope.encode(WHOLE),
             Self::Begin { envelope, transfer, length } => {
                 envelope.encode(BEGIN).and(transfer.0).and(length as u64)
             }
-            Self::Offer { context, topic, transfer, length } => {
-                Envelope::Matched(context, topic).encode(OFFER).and(transfer.0).and(length as u64)
+            Self::Offer { context, topic, element, transfer, length } => {
+                let envelope = Envelope::Matched(context, topic, element);
+                envelope.encode(OFFER).and(transfer.0).and(length as u64)
             }
             Self::Data(transfer) => about(DATA, transfer),
             Self::Lend { transfer, length } => about(LEND, transfer).and(length as u64),
@@ -115,6 +127,9 @@ impl Header {
                 Encoded::start(CREDIT, lane as u32, messages).and(bytes as u64)
             }
             Self::Abort { context, sequence } => Encoded::start(ABORT, context.0, sequence),
+            Self::Blame(Crash(node, how)) => {
+                Encoded::start(BLAME, (how == Departure::Exited).into(), node.0)
+            }
         }
     }
 
@@ -123,14 +138,14 @@ impl Header {
     pub(crate) fn decode_whole(frame: &[u8]) -> Option<(Envelope, &[u8])> {
         let mut words = Words(frame);
         let (kind, middle, high) = words.first().ok()?;
-        Some((words.envelope(kind, middle, high).ok()?, words.0))
+        Some((words.envelope(kind.wrapping_sub(WHOLE), middle, high).ok()?, words.0))
     }
 
     /// Whether a frame is a whole message of one of that communicator's collectives.
     #[inline]
     pub(crate) fn is_of_a_round(frame: &[u8], context: Context) -> bool {
         let Some((envelope, _)) = Self::decode_whole(frame) else { return false };
-        matches!(envelope, Envelope::Matched(of, Topic::Round(_)) if of == context)
+        matches!(envelope, Envelope::Matched(of, Topic::Round(_), _) if of == context)
     }
 
     /// Splits a frame into its header and its payload.
@@ -152,14 +167,16 @@ impl Header {
                 Self::Credit(lane, Credit { messages: high, bytes: words.size()? })
             }
             ABORT => Self::Abort { context: Context(middle), sequence: high },
-            _ => match (kind & !ENVELOPE, words.envelope(kind & ENVELOPE, middle, high)?) {
-                (0, envelope) => Self::Whole(envelope),
+            BLAME if middle != 0 => Self::Blame(Crash(NodeId(high), Departure::Exited)),
+            BLAME => Self::Blame(Crash(NodeId(high), Departure::Suspected)),
+            _ => match (kind & FORM, words.envelope(kind & !FORM, middle, high)?) {
+                (WHOLE, envelope) => Self::Whole(envelope),
                 (BEGIN, envelope) => {
                     Self::Begin { envelope, transfer: words.transfer()?, length: words.size()? }
                 }
-                (OFFER, Envelope::Matched(context, topic)) => {
+                (OFFER, Envelope::Matched(context, topic, element)) => {
                     let (transfer, length) = (words.transfer()?, words.size()?);
-                    Self::Offer { context, topic, transfer, length }
+                    Self::Offer { context, topic, element, transfer, length }
                 }
                 _ => return Err(UNKNOWN),
             },
@@ -174,11 +191,12 @@ impl Envelope {
         match self {
             Self::Request(handler) => Encoded::start(form | REQUEST, 0, handler.0.into()),
             Self::Reply(handler) => Encoded::start(form | REPLY, 0, handler.0.into()),
-            Self::Matched(context, Topic::Tag(tag)) => {
-                Encoded::start(form | TAGGED, context.0, tag.0)
+            Self::Matched(context, Topic::Tag(tag), element) => {
+                Encoded::start(form | TAGGED | element.to_bits(), context.0, tag.0)
             }
-            Self::Matched(context, Topic::Round(Round { sequence, signature })) => {
-                Encoded::start(form | COLLECTIVE, context.0, sequence).and(signature.into())
+            Self::Matched(context, Topic::Round(Round { sequence, signature }), element) => {
+                let kind = form | COLLECTIVE | element.to_bits();
+                Encoded::start(kind, context.0, sequence).and(signature.into())
             }
         }
     }
@@ -227,15 +245,17 @@ impl Words<'_> {
         self.next().map(|size| size as usize)
     }
 
+    /// For a `kind` from which the form has been taken away.
     #[inline(always)]
     fn envelope(&mut self, kind: u8, middle: u32, high: u32) -> Result<Envelope, Malformed> {
-        match (kind, u16::try_from(high)) {
+        let (context, element) = (Context(middle), Element::from_bits(kind));
+        match (kind & (FORM | ENVELOPE), u16::try_from(high)) {
             (REQUEST, Ok(handler)) => Ok(Envelope::Request(HandlerId(handler))),
             (REPLY, Ok(handler)) => Ok(Envelope::Reply(HandlerId(handler))),
-            (TAGGED, _) => Ok(Envelope::Matched(Context(middle), Topic::Tag(Tag(high)))),
+            (TAGGED, _) => Ok(Envelope::Matched(context, Topic::Tag(Tag(high)), element)),
             (COLLECTIVE, _) => {
                 let round = Round { sequence: high, signature: self.next()? as u32 };
-                Ok(Envelope::Matched(Context(middle), Topic::Round(round)))
+                Ok(Envelope::Matched(context, Topic::Round(round), element))
             }
             _ => Err(UNKNOWN),
         }

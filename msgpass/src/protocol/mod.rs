@@ -43,7 +43,7 @@ use std::collections::VecDeque;
 
 pub(crate) use credit::Limits;
 use farside_fabric::internal::PeerMap;
-pub(crate) use frame::{Envelope, Header, Malformed};
+pub(crate) use frame::{Crash, Envelope, Header, Malformed};
 pub(crate) use inbound::InboundId;
 pub(crate) use operation::{
     Failure, Misfit, Mode, Operation, OperationId, Outcome, Receipt, Send, Site, Space, Stage,
@@ -118,6 +118,11 @@ impl Protocol {
         self.operations.iter().filter(|(_, operation)| operation.outcome.is_none())
     }
 
+    /// Whether nothing will happen here until a frame arrives or a caller acts.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        !self.is_due() && self.sessions.iter().all(|(_, session)| session.in_bulk.is_empty())
+    }
+
     /// The messages that wait for a receive, in no particular order.
     pub(crate) fn queued(&self) -> impl Iterator<Item = Label> {
         self.unexpected.iter().map(|(_, label)| label)
@@ -149,11 +154,11 @@ impl Protocol {
                 self.handle_begin(from, envelope, transfer, length)?;
                 return self.handle_data(from, transfer, payload);
             }
-            Header::Offer { context, topic, transfer, length } => {
+            Header::Offer { context, topic, element, transfer, length } => {
                 let (label, offer) =
                     (Label { context, from, topic }, Body::Offered(transfer, payload.into()));
                 self.check_unused(from, transfer)?;
-                let id = self.admit(label, length, Credit::ENVELOPE, offer);
+                let id = self.admit((label, element, length), Credit::ENVELOPE, offer);
                 self.sessions[from].incoming.insert(transfer, Incoming::Matched(id));
                 self.place_message(id);
             }
@@ -176,6 +181,10 @@ impl Protocol {
             Header::Abort { context, sequence } => {
                 self.contexts.handle_abort(context, sequence, from, payload);
             }
+            Header::Blame(crash) => {
+                self.sessions[from].blames = Some(crash);
+                self.sessions.crash = Some(crash);
+            }
         }
         Ok(None)
     }
@@ -191,8 +200,8 @@ impl Protocol {
         match envelope {
             Envelope::Request(handler) => Some(Call { handler, is_request: true, payload }),
             Envelope::Reply(handler) => Some(Call { handler, is_request: false, payload }),
-            Envelope::Matched(context, topic) => {
-                self.handle_whole(Label { context, from, topic }, &payload);
+            Envelope::Matched(context, topic, element) => {
+                self.handle_whole(Label { context, from, topic }, element, &payload);
                 None
             }
         }

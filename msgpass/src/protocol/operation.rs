@@ -6,8 +6,8 @@ use slotmap::KeyData;
 
 use super::frame::{Envelope, Transfer};
 use super::inbound::InboundId;
-use crate::buffer::{Keep, Loan, LoanMut};
-use crate::matching::{Label, Member, Order, Pattern};
+use crate::buffer::{Element, Keep, Loan, LoanMut};
+use crate::matching::{Label, Member, Order, Pattern, Topic};
 use crate::transport::{Grant, Token};
 
 slotmap::new_key_type! { pub(crate) struct OperationId; }
@@ -109,7 +109,7 @@ pub(crate) struct Receive {
     pub(crate) space: Space,
     /// The message that it has matched, while that is still arriving.
     pub(crate) inbound: Option<InboundId>,
-    /// After a matched probe it wants that message and no other.
+    /// After a matched probe, or a cancellation that came late, it wants that message and no other.
     pub(super) is_reserved: bool,
 }
 
@@ -119,6 +119,7 @@ pub(crate) struct Space {
     pub(crate) loan: LoanMut,
     /// The size of an element.
     pub(crate) unit: usize,
+    pub(crate) element: Element,
     pub(crate) tenure: Tenure,
 }
 
@@ -143,6 +144,7 @@ pub(crate) enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Receipt {
     pub(crate) label: Label,
+    pub(super) element: Element,
     pub(crate) length: usize,
     pub(super) order: Order,
 }
@@ -155,7 +157,7 @@ pub(crate) enum Failure {
     /// The message stays queued.
     Misfit(Receipt, Misfit),
     Refused(Member),
-    /// The sender gave up on a message that a probe had reserved.
+    /// The sender gave up on the one message that the receive wanted.
     Cancelled(Member),
 }
 
@@ -165,14 +167,16 @@ pub(crate) enum Misfit {
     TooLong(usize),
     #[error("is not a whole number of {0}-byte elements")]
     Ragged(usize),
+    #[error("holds {sent}, not {wanted}; receive it as the type that was sent, or as bytes")]
+    OtherType { sent: Element, wanted: Element },
     #[error("is more than memory holds")]
     NoMemory,
 }
 
 impl Space {
     #[inline(always)]
-    pub(super) fn holds(&self, length: usize) -> bool {
-        length <= self.loan.len() && self.is_whole(length)
+    pub(super) fn holds(&self, length: usize, element: Element) -> bool {
+        length <= self.loan.len() && self.is_whole(length) && self.element.agrees_with(element)
     }
 
     /// Whether so many bytes are a whole number of elements.
@@ -218,11 +222,19 @@ impl Operation {
         receive
     }
 
-    /// Makes a receive ready for a message of `length` bytes.
+    /// Makes a receive ready for a message.
     #[inline(always)]
-    pub(super) fn fit(&mut self, length: usize) -> Result<(), Misfit> {
+    pub(super) fn fit(
+        &mut self,
+        Receipt { label, element, length, .. }: Receipt,
+    ) -> Result<(), Misfit> {
         let space = &mut self.receive().space;
+        // An empty message has nothing to misread, but a collective's vouches for its sender's call.
+        let is_typed = || length > 0 || matches!(label.topic, Topic::Round(_));
         match space.tenure {
+            _ if !space.element.agrees_with(element) && is_typed() => {
+                Err(Misfit::OtherType { sent: element, wanted: space.element })
+            }
             _ if !space.is_whole(length) => Err(Misfit::Ragged(space.unit)),
             Tenure::Made(make) => {
                 let keep;

@@ -27,10 +27,11 @@ impl Protocol {
     ) -> Result<(), Malformed> {
         self.check_unused(from, transfer)?;
         let incoming = match envelope {
-            Envelope::Matched(context, topic) => {
+            Envelope::Matched(context, topic, element) => {
                 let cost = Credit::eager(Lane::of_topic(topic), length);
                 let body = Body::Arriving(Arrival::new(transfer));
-                let inbound = self.admit(Label { context, from, topic }, length, cost, body);
+                let inbound =
+                    self.admit((Label { context, from, topic }, element, length), cost, body);
                 self.place_message(inbound);
                 Incoming::Matched(inbound)
             }

@@ -4,6 +4,7 @@ use super::bulk::{Chore, Lent};
 use super::inbound::{Arrival, Body, Inbound, InboundId, Landing, Taker};
 use super::operation::{Failure, Operation, OperationId, Outcome, Receipt, Receive, Task};
 use super::{Credit, Envelope, Header, Lane, Protocol, Site, Space};
+use crate::buffer::Element;
 use crate::matching::{Label, Member, Pattern};
 
 impl Protocol {
@@ -58,18 +59,19 @@ impl Protocol {
         pattern: Pattern,
         mut space: Space,
     ) -> Option<Receipt> {
-        let (Envelope::Matched(context, topic), payload) = Header::decode_whole(frame)? else {
+        let (Envelope::Matched(context, topic, element), payload) = Header::decode_whole(frame)?
+        else {
             return None;
         };
         let (label, length) = (Label { context, from, topic }, payload.len());
-        if !pattern.accepts(label) || !space.holds(length) {
+        if !pattern.accepts(label) || !space.holds(length, element) {
             return None;
         }
         space.loan.write(0, payload);
         self.sessions[from].link.counters.frames_received.add(1);
         let lane = Lane::of_topic(topic);
         self.sessions.repay(from, lane, Credit::eager(lane, length));
-        Some(Receipt { label, length, order: self.order.advance() })
+        Some(Receipt { label, element, length, order: self.order.advance() })
     }
 
     /// The message that a receive would take now.
@@ -107,6 +109,11 @@ impl Protocol {
         id
     }
 
+    /// Lets a receive have the message that it has matched, and no other if that one is cancelled.
+    pub(crate) fn settle_for_match(&mut self, id: OperationId) {
+        self.operations[id].receive().is_reserved = true;
+    }
+
     /// Finds another message for a receive whose own will never be complete.
     pub(super) fn repost(&mut self, id: OperationId, otherwise: Failure) {
         let receive = self.operations[id].receive();
@@ -127,8 +134,9 @@ impl Protocol {
     }
 
     #[inline(always)]
-    pub(super) fn handle_whole(&mut self, label: Label, payload: &[u8]) {
-        let receipt = Receipt { label, length: payload.len(), order: self.order.advance() };
+    pub(super) fn handle_whole(&mut self, label: Label, element: Element, payload: &[u8]) {
+        let receipt =
+            Receipt { label, element, length: payload.len(), order: self.order.advance() };
         let lane = Lane::of_topic(label.topic);
         let cost = Credit::eager(lane, payload.len());
         match self.claim(receipt) {
@@ -151,12 +159,11 @@ impl Protocol {
 
     pub(super) fn admit(
         &mut self,
-        label: Label,
-        length: usize,
+        (label, element, length): (Label, Element, usize),
         cost: Credit,
         body: Body,
     ) -> InboundId {
-        let receipt = Receipt { label, length, order: self.order.advance() };
+        let receipt = Receipt { label, element, length, order: self.order.advance() };
         self.inbounds.insert(Inbound { receipt, cost, body })
     }
 
@@ -188,7 +195,7 @@ impl Protocol {
 
     #[inline(always)]
     fn fit(&mut self, id: OperationId, receipt: Receipt) -> bool {
-        let Err(misfit) = self.operations[id].fit(receipt.length) else { return true };
+        let Err(misfit) = self.operations[id].fit(receipt) else { return true };
         self.finish(id, Outcome::Failed(Failure::Misfit(receipt, misfit)));
         false
     }
@@ -228,7 +235,7 @@ impl Protocol {
             Body::Arriving(ref mut arrival) => return arrival.taker = Taker::Never,
             Body::Offered(transfer, _) => {
                 self.sessions[receipt.label.from].incoming.remove(&transfer);
-                self.sessions.queue(receipt.label.from, Header::Refuse(transfer), &[]);
+                self.sessions.queue_setback(receipt.label.from, Header::Refuse(transfer), &[]);
             }
             Body::Whole(_) => {}
         }

@@ -2,7 +2,7 @@
 
 use super::bulk::Chore;
 use super::inbound::{Body, InboundId, Landing, Taker};
-use super::operation::{Audience, Failure, OperationId, Outcome, Receipt, Task};
+use super::operation::{Audience, Failure, OperationId, Outcome, Receipt, Receive, Task};
 use super::session::Incoming;
 use super::{Credit, Protocol};
 use crate::Departure;
@@ -57,6 +57,25 @@ impl Protocol {
         };
         self.chores.extend(peer.zip(keep.map(Chore::Free)));
         self.operations.remove(id);
+    }
+
+    /// Whether a peer may write to its buffer even after it is withdrawn.
+    pub(crate) fn is_exposed(&self, id: OperationId) -> bool {
+        let Some(operation) = self.operations.get(id) else { return false };
+        match (&operation.task, operation.outcome) {
+            (_, Some(outcome)) => matches!(outcome, Outcome::Failed(Failure::Abandoned(_))),
+            (Task::Receive(Receive { inbound: Some(inbound), .. }), None) => matches!(
+                &self.inbounds[*inbound].body,
+                Body::Arriving(it) if it.push.is_some() && matches!(it.landing, Landing::Direct(_))
+            ),
+            _ => false,
+        }
+    }
+
+    /// Takes the buffer that an operation owns, unless it [is exposed](Self::is_exposed). The
+    /// caller must keep it until it has withdrawn the operation, and a flush has followed.
+    pub(crate) fn reclaim(&mut self, id: OperationId) -> Option<Keep> {
+        if self.is_exposed(id) { None } else { self.operations.get_mut(id)?.keep.take() }
     }
 
     /// Keeps a receive that is about to be withdrawn from matching anything meanwhile.

@@ -40,7 +40,7 @@ impl Run<'_> {
     #[inline(always)]
     pub(crate) fn take(&mut self, frame: &[u8]) -> bool {
         let Protocol { posted, operations, order, .. } = &mut *self.protocol;
-        let Some((Envelope::Matched(context, Topic::Tag(tag)), payload)) =
+        let Some((Envelope::Matched(context, Topic::Tag(tag), element), payload)) =
             Header::decode_whole(frame)
         else {
             return false;
@@ -57,11 +57,12 @@ impl Run<'_> {
             return false;
         };
         let space = &mut receive.space;
-        if matches!(space.tenure, Tenure::Made(_)) || !space.holds(length) {
+        if matches!(space.tenure, Tenure::Made(_)) || !space.holds(length, element) {
             return false;
         }
         space.loan.write(0, payload);
-        *outcome = Some(Outcome::Received(Receipt { label, length, order: order.advance() }));
+        *outcome =
+            Some(Outcome::Received(Receipt { label, element, length, order: order.advance() }));
         posted.advance_line();
         self.taken.add(Credit::eager(Lane::Tagged, length));
         true

@@ -110,7 +110,7 @@ impl Protocol {
         self.stop_sending(id);
         let &mut Send { to, envelope, stage, .. } = self.operations[id].send();
         if stage != Stage::Queued {
-            self.sessions.queue(to, Header::Cancel(id.into()), &[]);
+            self.sessions.queue_setback(to, Header::Cancel(id.into()), &[]);
         }
         // From elsewhere in the queue, it goes when it reaches the front.
         let queue = &mut self.sessions.touch(to).lanes[Lane::of(envelope) as usize].queue;

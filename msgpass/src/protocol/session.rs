@@ -8,7 +8,7 @@ use farside_fabric::internal::{PeerMap, ShmSender};
 use rustc_hash::FxHashMap;
 
 use super::credit::{Credit, Lane, Limits};
-use super::frame::{Envelope, Header, Transfer};
+use super::frame::{Crash, Envelope, Header, Transfer};
 use super::inbound::InboundId;
 use super::operation::OperationId;
 use super::outbox::Outbox;
@@ -22,7 +22,7 @@ use crate::{Attempt, Error, HandlerId, NodeId, Peer, Result};
 pub(crate) struct Session {
     pub(crate) link: Link,
     pub(crate) limits: Limits,
-    /// The peer's, in order.
+    /// The peer's, in order. Each [`Reply`](crate::Reply) to the peer has a share.
     pub(crate) handlers: Arc<[HandlerId]>,
     /// A bit for each of those below 64.
     first_handlers: u64,
@@ -38,6 +38,9 @@ pub(crate) struct Session {
     pub(super) in_bulk: FxHashMap<Token, InBulk>,
     /// Once the peer has failed: in each communicator, the first message that it left unfinished.
     pub(super) gaps: FxHashMap<Context, Order>,
+    /// The last crash that the peer has told us of, and that we have told it of.
+    pub(crate) blames: Option<Crash>,
+    told_of: Option<Crash>,
     is_due: bool,
 }
 
@@ -114,6 +117,8 @@ impl Session {
             incoming,
             in_bulk,
             gaps,
+            blames: None,
+            told_of: None,
             is_due: false,
         }
     }
@@ -150,7 +155,16 @@ impl Session {
     }
 
     pub(crate) fn is_sending(&self) -> bool {
-        self.sends > 0 || !self.outbox.is_empty()
+        self.sends > 0 || self.has_frames_queued()
+    }
+
+    pub(crate) fn has_frames_queued(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    /// Whether some thread could reply to the peer at any time.
+    pub(crate) fn has_deferred_replies(&self) -> bool {
+        Arc::strong_count(&self.handlers) > 1
     }
 
     /// Queues a message that cannot wait for the transport. Its pieces stay together, so all such
@@ -220,11 +234,13 @@ pub(crate) struct Sessions {
     all: PeerMap<Session>,
     /// Those that may have something to send.
     pub(super) due: Vec<Member>,
+    /// The last that we have learnt of.
+    pub(crate) crash: Option<Crash>,
 }
 
 impl Sessions {
     pub(super) fn new(all: PeerMap<Session>) -> Self {
-        Self { due: Vec::with_capacity(all.len()), all }
+        Self { due: Vec::with_capacity(all.len()), all, crash: None }
     }
 
     #[inline(always)]
@@ -260,6 +276,16 @@ impl Sessions {
 
     pub(super) fn queue(&mut self, to: Member, header: Header, payload: &[u8]) {
         self.touch(to).outbox.push(header, payload);
+    }
+
+    /// Queues a frame that fails a call at the peer, which may not know yet of the crash behind it.
+    pub(super) fn queue_setback(&mut self, to: Member, header: Header, payload: &[u8]) {
+        if let Some(crash) = self.crash
+            && self[to].told_of.replace(crash) != Some(crash)
+        {
+            self.queue(to, Header::Blame(crash), &[]);
+        }
+        self.queue(to, header, payload);
     }
 
     pub(crate) fn queue_reply(&mut self, to: Member, handler: HandlerId, payload: &[u8]) {

@@ -1,49 +1,103 @@
 //! What an endpoint shows the control thread.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{PeerMap, Witness, encode};
+use farside_fabric::internal::{PeerMap, Witness, decode, encode};
 use serde::{Deserialize, Serialize};
 
 use super::Traffic;
+use crate::engine::Inbox;
 use crate::protocol::Sessions;
 use crate::{NodeId, Peer};
 
 /// Nothing here guards other data, so every access is relaxed.
 #[derive(Debug)]
 pub(crate) struct Board {
+    us: NodeId,
     counters: PeerMap<Arc<Counters>>,
     /// Set by every step, and cleared by the control thread, so that a step reads no clock.
     has_stepped: AtomicBool,
     is_listening: AtomicBool,
+    /// Whether the notes hold a verdict.
+    has_verdict: AtomicBool,
     notes: Mutex<Notes>,
+    /// To wake the endpoint by.
+    inbox: Arc<Inbox>,
 }
 
 #[derive(Debug)]
 struct Notes {
     /// No step has been taken since.
     last_seen: Instant,
+    /// That of the call which has the endpoint.
     wait: Option<(Wait, Instant)>,
+    /// What the handles' futures wait for.
+    futures: Option<(Wait, Instant)>,
+    last_serial: u64,
+    verdict: Option<Verdict>,
 }
 
 /// A wait, in terms that mean the same on every node.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Wait {
     /// The first few things that it is for: what, from whom, and where it was posted.
-    pub(super) items: Vec<(String, Option<NodeId>, String)>,
-    pub(super) more: usize,
+    pub(crate) items: Vec<(String, Option<NodeId>, String)>,
+    pub(crate) more: usize,
     /// It cannot end until, from each of these sets, some node does something. It is empty if the
     /// wait could end without that.
-    pub(super) needs: Vec<Vec<NodeId>>,
-    pub(super) collective: Option<Call>,
+    pub(crate) needs: Vec<Vec<NodeId>>,
+    pub(crate) collective: Option<Call>,
+    pub(crate) is_closing: bool,
+    /// Tells it from the endpoint's other waits.
+    pub(crate) serial: u64,
+    /// What had passed to and from each node when this was written, if only a frame can end it.
+    pub(crate) frames: Option<BTreeMap<NodeId, Frames>>,
+}
+
+impl Wait {
+    /// Its needs, if they are sure to stay as they are until a frame comes.
+    pub(super) fn proved_needs(&self) -> &[Vec<NodeId>] {
+        if self.frames.is_some() { &self.needs } else { &[] }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Frames {
+    pub(super) sent: u64,
+    pub(super) given: u64,
+}
+
+impl Frames {
+    /// What the other end counts when none is on its way.
+    pub(super) fn mirrored(self) -> Self {
+        Self { sent: self.given, given: self.sent }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Question {
+    Status,
+    /// The same, once the wait that this names has been told to end.
+    End(Verdict),
+}
+
+/// A deadlock that has been proved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    /// The serials of the waits that are to end.
+    pub(super) ended: BTreeMap<NodeId, u64>,
+    pub(super) cycle: Vec<NodeId>,
+    /// The first few in the cycle, and how long each has lasted.
+    pub(super) waits: Vec<(NodeId, Wait, Duration)>,
 }
 
 /// One rank's call of a collective.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Call {
+pub(crate) struct Call {
     pub(super) communicator: String,
     pub(super) sequence: u32,
     pub(super) what: String,
@@ -68,13 +122,18 @@ pub(super) enum Doing {
 }
 
 impl Board {
-    pub(crate) fn new(sessions: &Sessions) -> Self {
+    pub(crate) fn new(us: NodeId, sessions: &Sessions, inbox: Arc<Inbox>) -> Self {
+        let (last_seen, (wait, futures, last_serial, verdict)) =
+            (Instant::now(), Default::default());
         let links = sessions.iter().map(|(_, session)| &session.link);
         Self {
+            us,
             counters: links.map(|link| (link.peer.id(), link.counters.clone())).collect(),
             has_stepped: AtomicBool::new(false),
             is_listening: AtomicBool::new(false),
-            notes: Mutex::new(Notes { last_seen: Instant::now(), wait: None }),
+            has_verdict: AtomicBool::new(false),
+            notes: Mutex::new(Notes { last_seen, wait, futures, last_serial, verdict }),
+            inbox,
         }
     }
 
@@ -99,6 +158,28 @@ impl Board {
 
     pub(crate) fn retract(&self) {
         self.notes().wait = None;
+        self.take_verdict();
+    }
+
+    pub(crate) fn publish_futures(&self, futures: Option<(Wait, Instant)>) {
+        self.notes().futures = futures;
+    }
+
+    pub(crate) fn next_serial(&self) -> u64 {
+        let mut notes = self.notes();
+        notes.last_serial += 1;
+        notes.last_serial
+    }
+
+    /// Whether a peer has proved that the published wait is in a deadlock.
+    pub(crate) fn has_verdict(&self) -> bool {
+        self.has_verdict.load(Relaxed)
+    }
+
+    pub(crate) fn take_verdict(&self) -> Option<Verdict> {
+        let mut notes = self.notes();
+        self.has_verdict.store(false, Relaxed);
+        notes.verdict.take()
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -119,11 +200,18 @@ impl Witness for Board {
         is_listening
     }
 
-    fn testify(&self, asker: Peer) -> Vec<u8> {
+    fn testify(&self, asker: Peer, question: &[u8]) -> Vec<u8> {
         self.observe();
-        let notes = self.notes();
+        let mut notes = self.notes();
+        if let (Ok(Question::End(verdict)), Some((wait, _))) = (decode(question), &notes.wait)
+            && verdict.ended.get(&self.us) == Some(&wait.serial)
+        {
+            notes.verdict = Some(verdict);
+            self.has_verdict.store(true, Relaxed);
+            self.inbox.push(|_| {});
+        }
         let is_asleep = self.is_listening.load(Relaxed);
-        let doing = match &notes.wait {
+        let doing = match notes.wait.as_ref().or(notes.futures.as_ref()) {
             Some((wait, since)) => Doing::Waiting(wait.clone(), since.elapsed()),
             None if is_asleep => Doing::Listening,
             None => Doing::Elsewhere(notes.last_seen.elapsed()),

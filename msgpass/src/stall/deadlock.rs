@@ -7,25 +7,68 @@ use crate::NodeId;
 /// For each node that is known to wait: from each of its sets, it needs some node to act.
 pub(super) type Needs<'a> = BTreeMap<NodeId, &'a [Vec<NodeId>]>;
 
-/// A cycle that keeps `start` waiting for ever, in which each node waits for the next.
-pub(super) fn find(start: NodeId, needs: &Needs<'_>) -> Option<Vec<NodeId>> {
-    // Suppose that all are stuck, and free those that a free node could help, until none is left.
-    let mut stuck: BTreeSet<_> = needs.keys().copied().collect();
-    let blocker = |node: NodeId, stuck: &BTreeSet<NodeId>| {
-        let set = needs[&node].iter().find(|set| set.iter().all(|other| stuck.contains(other)))?;
-        set.first().copied()
-    };
-    while let Some(&free) = stuck.iter().find(|&&node| blocker(node, &stuck).is_none()) {
-        stuck.remove(&free);
-    }
+/// Nodes that wait for nobody but each other.
+pub(super) struct Knot {
+    /// Each of these waits for the next.
+    pub(super) cycle: Vec<NodeId>,
+    /// Those, and all that they would accept help from.
+    pub(super) nodes: BTreeSet<NodeId>,
+}
 
-    let mut path = vec![*stuck.get(&start)?];
+/// What keeps `start` waiting for ever, if the nodes that are not in `needs` are free.
+pub(super) fn find(start: NodeId, needs: &Needs<'_>) -> Option<Knot> {
+    let graph = Graph::new(needs, needs.keys().copied().collect());
+    let mut path = vec![*graph.stuck.get(&start)?];
     loop {
-        let next = blocker(*path.last()?, &stuck)?;
+        let next = *graph.blockers(*path.last()?)?.first()?;
         match path.iter().position(|&node| node == next) {
-            Some(entry) => return Some(path.split_off(entry)),
+            Some(entry) => {
+                return Some(Knot { cycle: path.split_off(entry), nodes: graph.behind(next) });
+            }
             None => path.push(next),
         }
+    }
+}
+
+/// Who would keep `start` waiting for ever, if the nodes that are not in `needs` were stuck.
+pub(super) fn suspects(start: NodeId, needs: &Needs<'_>) -> Option<BTreeSet<NodeId>> {
+    let named = needs.values().copied().flatten().flatten();
+    let graph = Graph::new(needs, needs.keys().chain(named).copied().collect());
+    graph.stuck.contains(&start).then(|| graph.behind(start))
+}
+
+struct Graph<'a> {
+    needs: &'a Needs<'a>,
+    stuck: BTreeSet<NodeId>,
+}
+
+impl<'a> Graph<'a> {
+    /// Supposes that all of `stuck` are, and frees those that a free node could help.
+    fn new(needs: &'a Needs<'a>, stuck: BTreeSet<NodeId>) -> Self {
+        let mut graph = Self { needs, stuck };
+        while let Some(&free) = needs
+            .keys()
+            .find(|&&node| graph.stuck.contains(&node) && graph.blockers(node).is_none())
+        {
+            graph.stuck.remove(&free);
+        }
+        graph
+    }
+
+    /// A set that the node needs one of, and of which all are stuck.
+    fn blockers(&self, node: NodeId) -> Option<&'a Vec<NodeId>> {
+        let is_stuck =
+            |set: &&Vec<_>| !set.is_empty() && set.iter().all(|it| self.stuck.contains(it));
+        self.needs.get(&node)?.iter().find(is_stuck)
+    }
+
+    /// `start`, its blockers, theirs, and so on.
+    fn behind(&self, start: NodeId) -> BTreeSet<NodeId> {
+        let (mut found, mut next) = (BTreeSet::from([start]), vec![start]);
+        while let Some(node) = next.pop() {
+            next.extend(self.blockers(node).into_iter().flatten().filter(|&&it| found.insert(it)));
+        }
+        found
     }
 }
 
@@ -40,7 +83,7 @@ mod tests {
             .map(|(node, sets)| (NodeId(*node), sets.iter().map(set).collect()))
             .collect();
         let needs = waits.iter().map(|(node, sets)| (*node, &sets[..])).collect();
-        Some(find(NodeId(0), &needs)?.into_iter().map(|node| node.0).collect())
+        Some(find(NodeId(0), &needs)?.cycle.into_iter().map(|node| node.0).collect())
     }
 
     #[test]

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::board::{Call, Wait};
 use super::report::Finding;
 use crate::comm::Roster;
-use crate::engine::{Engine, Subject};
+use crate::engine::{Engine, Sends, Subject};
 use crate::matching::{Context, Label, Member, Pattern, Topic};
-use crate::protocol::{Envelope, Operation, Send, Site, Stage, Task};
+use crate::protocol::{Envelope, Operation, OperationId, Send, Sessions, Site, Stage, Task};
 use crate::{NodeId, Rank, Source, Tag, TagFilter};
 
 /// How many things of each kind a report lists.
@@ -27,8 +27,13 @@ impl Engine {
                 let what = format!("messages on {}", self.presence.label());
                 wait.items.push((what, None, site.to_string()));
             }
-            Subject::Drain => {
-                let undrained = self.undrained();
+            Subject::Drain(Sends::All) if self.pending_sends().next().is_some() => {
+                let sends: Vec<_> = self.pending_sends().collect();
+                self.describe_items(Subject::All(&sends), &mut wait);
+                wait.is_closing = true;
+            }
+            Subject::Drain(sends) => {
+                let undrained = self.undrained(sends);
                 wait.more = undrained.len().saturating_sub(SHOWN);
                 for &member in undrained.iter().take(SHOWN) {
                     let what = format!("node {} to take our last messages", self.node(member));
@@ -38,6 +43,10 @@ impl Engine {
             _ => self.describe_items(subject, &mut wait),
         }
         wait
+    }
+
+    fn pending_sends(&self) -> impl Iterator<Item = OperationId> {
+        self.protocol.pending().filter(|(_, it)| matches!(it.task, Task::Send(_))).map(|(id, _)| id)
     }
 
     fn describe_items(&self, subject: Subject<'_>, wait: &mut Wait) {
@@ -63,7 +72,7 @@ impl Engine {
         }
         wait.more = items.len().saturating_sub(SHOWN);
 
-        helpers.extend(items.iter().map(|(item, _)| item.helpers()));
+        helpers.extend(items.iter().map(|(item, _)| item.helpers(&self.protocol.sessions)));
         let nodes = |helpers: &Helpers| match *helpers {
             Helpers::Nobody => None,
             Helpers::Member(member) => Some(vec![self.node(member)]),
@@ -90,7 +99,7 @@ impl Engine {
             Subject::Probe(pattern, site) => {
                 return vec![(Item::Message { pattern, is_arriving: false }, site)];
             }
-            Subject::Condition(_) | Subject::Drain => &[],
+            Subject::Condition(_) | Subject::Drain(_) => &[],
         };
         let operations = ids.iter().filter_map(|&id| self.protocol.operation(id));
         let pending = operations.filter(|operation| operation.outcome.is_none());
@@ -124,8 +133,8 @@ impl Engine {
         let place = self.roster_of(send).map(|it| self.place(it.context)).unwrap_or_default();
         let about = match send.envelope {
             Envelope::Request(id) | Envelope::Reply(id) => format!("for {id}"),
-            Envelope::Matched(_, Topic::Tag(tag)) => format!("with {tag}"),
-            Envelope::Matched(_, Topic::Round(_)) => "in a collective".to_owned(),
+            Envelope::Matched(_, Topic::Tag(tag), _) => format!("with {tag}"),
+            Envelope::Matched(_, Topic::Round(_), _) => "in a collective".to_owned(),
         };
         format!("{} bytes {about}{place}", send.payload.len())
     }
@@ -159,6 +168,12 @@ impl Engine {
             }
         }
         findings
+    }
+
+    /// The first few, in words.
+    pub(crate) fn near_misses(&self, pattern: Pattern) -> Vec<String> {
+        let subject = Subject::Probe(pattern, std::panic::Location::caller());
+        self.local_findings(subject).iter().filter_map(Finding::near_miss_in_words).collect()
     }
 
     /// A queued message that differs from the pattern in its source, its tag or its communicator.
@@ -208,16 +223,12 @@ impl Engine {
     }
 
     fn roster_of(&self, send: &Send) -> Option<&Roster> {
-        let Envelope::Matched(context, _) = send.envelope else { return None };
+        let Envelope::Matched(context, ..) = send.envelope else { return None };
         let has_it = |roster: &&Roster| {
             let rank = roster.rank_of(send.to);
             rank.is_some_and(|rank| roster.member(rank).is_ok_and(|it| it.1 == context))
         };
         self.rosters.values().map(|roster| &**roster).find(has_it)
-    }
-
-    pub(super) fn node(&self, member: Member) -> NodeId {
-        self.protocol.sessions[member].link.peer.id()
     }
 
     fn name(&self, member: Member, context: Context) -> String {
@@ -258,9 +269,15 @@ impl<'a> Item<'a> {
         }
     }
 
-    fn helpers(&self) -> Helpers {
+    fn helpers(&self, sessions: &Sessions) -> Helpers {
         match *self {
             Self::Send(send) if send.stage == Stage::Offered => Helpers::Member(send.to),
+            Self::Send(&Send {
+                to,
+                stage: Stage::Queued,
+                envelope: it @ Envelope::Matched(..),
+                ..
+            }) if sessions[to].is_out_of_credit(it) => Helpers::Member(to),
             Self::Message { pattern, is_arriving: false } => {
                 pattern.from.map_or(Helpers::AnyOf(pattern.context), Helpers::Member)
             }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{Step, decode, wait};
+use farside_fabric::internal::{Step, decode, encode, printable, wait};
 
-use super::board::{Doing, Testimony, Wait};
+use super::board::{Doing, Question, Testimony, Wait};
 use super::deadlock;
 use super::describe::SHOWN;
 use super::report::{Activity, Awaited, Finding, PeerReport, StallReport};
@@ -16,14 +16,14 @@ use crate::{Deadline, NodeId};
 /// The most peers that one report asks.
 const ASKED: usize = 64;
 /// The longest that it waits for their answers. A shorter wait allows itself less.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 /// How long a frame may take before its transport is blamed.
 const IN_FLIGHT: Duration = Duration::from_millis(100);
 /// A peer that stepped more recently than this is at work on its messages.
 const RECENT: Duration = Duration::from_millis(10);
 
 /// `None` for a peer that did not answer.
-type Testimonies = BTreeMap<Member, Option<Testimony>>;
+pub(super) type Testimonies = BTreeMap<Member, Option<Testimony>>;
 
 impl Engine {
     /// What can be said without asking anyone.
@@ -54,7 +54,7 @@ impl Engine {
         let ours = self.describe(subject);
         let mut report = StallReport { waited: since.elapsed(), ..self.report_alone(subject) };
         let mut concerned = match subject {
-            Subject::Drain => self.undrained(),
+            Subject::Drain(sends) => self.undrained(sends),
             _ => self.concerned(subject).0,
         };
         concerned.truncate(ASKED);
@@ -90,7 +90,16 @@ impl Engine {
 
     fn ask(&self, members: &[Member], deadline: &mut Deadline) -> Vec<Option<Testimony>> {
         let nodes: Vec<_> = members.iter().map(|&member| self.node(member)).collect();
-        let answers = self.presence.ask(&nodes, deadline);
+        self.ask_nodes(&nodes, &Question::Status, deadline)
+    }
+
+    pub(super) fn ask_nodes(
+        &self,
+        nodes: &[NodeId],
+        question: &Question,
+        deadline: &mut Deadline,
+    ) -> Vec<Option<Testimony>> {
+        let answers = self.presence.ask(nodes, &encode(question), deadline);
         answers.into_iter().map(|answer| decode(&answer?).ok()).collect()
     }
 
@@ -148,11 +157,11 @@ impl Engine {
         let all = waits(testimonies).chain([(self.us, ours)]);
         let needs = all.map(|(member, wait)| (self.node(member), &wait.needs[..])).collect();
         // A wait that is only asked about is not blocking its thread.
-        let cycle = deadlock::find(self.node(self.us), &needs).filter(|_| self.board.is_waiting());
-        cycle.map(|cycle| Finding::Deadlock { cycle })
+        let knot = deadlock::find(self.node(self.us), &needs).filter(|_| self.board.is_waiting());
+        knot.map(|knot| Finding::Deadlock { cycle: knot.cycle })
     }
 
-    fn other_collectives<'a>(
+    pub(super) fn other_collectives<'a>(
         &'a self,
         ours: &'a Wait,
         testimonies: &'a Testimonies,
@@ -169,11 +178,11 @@ impl Engine {
                     [ours, theirs].map(|it| format!("{} on `{}`", it.what, it.communicator)).into()
                 }
             };
-            Some(Finding::DifferentCollective { node, ours, theirs })
+            Some(Finding::DifferentCollective { node, ours, theirs: printable(&theirs) })
         })
     }
 
-    fn peer_report(&self, member: Member, testimonies: &Testimonies) -> PeerReport {
+    pub(super) fn peer_report(&self, member: Member, testimonies: &Testimonies) -> PeerReport {
         let testimony = testimonies[&member].as_ref();
         let lost =
             self.losses.of(member).cloned().or_else(|| self.presence.lost(self.node(member)));
@@ -215,9 +224,9 @@ fn waits(testimonies: &Testimonies) -> impl Iterator<Item = (Member, &Wait)> {
 
 fn awaited(wait: &Wait) -> Vec<Awaited> {
     let item = |(what, from, site): &(String, Option<NodeId>, String)| Awaited {
-        what: what.clone(),
+        what: printable(what),
         from: *from,
-        site: Some(site.clone()).filter(|site| !site.is_empty()),
+        site: Some(printable(site)).filter(|site| !site.is_empty()),
     };
     wait.items.iter().map(item).collect()
 }

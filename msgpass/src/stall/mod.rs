@@ -10,7 +10,8 @@ mod board;
 mod deadlock;
 mod describe;
 mod inquiry;
+mod proof;
 mod report;
 
-pub(crate) use board::{Board, Counters};
+pub(crate) use board::{Board, Counters, Wait};
 pub use report::{Activity, Awaited, Finding, PeerReport, StallReport, Traffic};

@@ -1,10 +1,7 @@
 //! A stall report, as data and as text.
 
 use std::fmt;
-use std::io::{self, Write};
 use std::time::Duration;
-
-use tracing::subscriber::NoSubscriber;
 
 use super::describe::SHOWN;
 use crate::{NodeId, PeerLost, Rank, Source, Tag, TagFilter};
@@ -12,7 +9,7 @@ use crate::{NodeId, PeerLost, Rank, Source, Tag, TagFilter};
 /// What a wait is for, and why that has not come.
 ///
 /// A wait gives one when it has lasted for the [stall time](crate::Endpoint::set_stall_time): as a
-/// warning through `tracing`, or on standard error if no subscriber is set. A time-out
+/// warning through `tracing`, or on standard error if no subscriber is set. A time-out or a deadlock
 /// [carries](crate::Error::stall_report) one, and [`Endpoint::stall_report`] makes one on demand.
 ///
 /// ```text
@@ -131,7 +128,7 @@ pub struct PeerReport {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Activity {
-    /// It is blocked in a call.
+    /// It is blocked in a call, or has futures pending.
     #[non_exhaustive]
     Waiting {
         /// The first few things that it waits for.
@@ -171,16 +168,22 @@ pub(super) fn name(node: NodeId, rank: Option<Rank>) -> String {
     }
 }
 
-impl StallReport {
-    pub(crate) fn emit(&self) {
-        if tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
-            // In one piece, since ranks often share a terminal. If it is closed, nobody is reading.
-            let _ = io::stderr().write_all(format!("farside: {self}\n").as_bytes());
-        } else {
-            tracing::warn!("{self}");
-        }
+impl Finding {
+    pub(super) fn near_miss_in_words(&self) -> Option<String> {
+        let Self::NearMiss { from, tag, other_communicator, wanted_from, wanted_tag } = self else {
+            return None;
+        };
+        let difference = match (other_communicator, wanted_from, wanted_tag) {
+            (Some(name), ..) => format!(" on another communicator, `{name}`"),
+            (_, _, TagFilter::Tag(wanted)) if wanted != tag => format!("; you wait for {wanted}"),
+            (_, Source::Rank(wanted), _) => format!("; you wait for rank {wanted}"),
+            _ => String::new(),
+        };
+        Some(format!("a message from rank {from} with {tag} is queued{difference}"))
     }
+}
 
+impl StallReport {
     pub(crate) fn waiting_for(&self) -> String {
         self.awaited.first().map_or("nothing".to_owned(), |first| first.what.clone())
     }
@@ -196,16 +199,8 @@ impl StallReport {
 
     fn write_finding(&self, f: &mut fmt::Formatter<'_>, finding: &Finding) -> fmt::Result {
         match finding {
-            Finding::NearMiss { from, tag, other_communicator, wanted_from, wanted_tag } => {
-                write!(f, "a message from rank {from} with {tag} is queued")?;
-                match (other_communicator, wanted_from, wanted_tag) {
-                    (Some(name), ..) => write!(f, " on another communicator, `{name}`"),
-                    (_, _, TagFilter::Tag(wanted)) if wanted != tag => {
-                        write!(f, "; you wait for {wanted}")
-                    }
-                    (_, Source::Rank(wanted), _) => write!(f, "; you wait for rank {wanted}"),
-                    _ => Ok(()),
-                }
+            Finding::NearMiss { .. } => {
+                f.write_str(&finding.near_miss_in_words().unwrap_or_default())
             }
             Finding::Undelivered { from, to, transport, handed, delivered } => write!(
                 f,

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use farside_fabric::internal::SharedMemory;
+use farside_fabric::verbs::ProcessBound;
 
 use crate::Result;
 
@@ -15,14 +16,17 @@ use crate::Result;
 /// does. So there is no cache to go stale.
 pub struct Region {
     /// Before `memory`, so that they are dropped while it is still mapped.
-    attachments: Mutex<Vec<Box<dyn Any + Send>>>,
+    attachments: ProcessBound<Mutex<Vec<Box<dyn Any + Send>>>>,
     memory: Arc<SharedMemory>,
 }
 
 impl Region {
     /// At least `length` zeroed bytes, which start on a page.
     pub(crate) fn new(length: usize) -> Result<Self> {
-        Ok(Self { attachments: Mutex::default(), memory: Arc::new(SharedMemory::new(length)?) })
+        Ok(Self {
+            attachments: ProcessBound::new(Mutex::default()),
+            memory: Arc::new(SharedMemory::new(length)?),
+        })
     }
 
     /// Its address and length.

@@ -153,8 +153,8 @@ fn a_transport_that_panics_while_a_scope_is_cancelled_leaves_no_buffer_lent() {
         let mut lent = [0_u8; 4];
         let cancel = AssertUnwindSafe(|| {
             world.scope(|scope| {
-                scope.send_synchronous(1, Tag(9), b"")?;
-                scope.recv(1, Tag(0), &mut lent)?;
+                _ = scope.send_synchronous(1, Tag(9), b"")?;
+                _ = scope.recv(1, Tag(0), &mut lent)?;
                 PANICS.set(true);
                 world.peer(7).map(drop)
             })

@@ -158,7 +158,7 @@ fn a_scope_that_fails_takes_back_a_send_that_is_being_read(driver: Driver) {
         }
         let message = pattern(LONG);
         let outcome = world.scope::<()>(|scope| {
-            scope.send(1, Tag(0), &message)?;
+            _ = scope.send(1, Tag(0), &message)?;
             meet_idly(node);
             Err(Error::Misuse("as asked".to_owned()))
         });

@@ -73,7 +73,7 @@ fn progress_alone_carries_a_long_message_out_of_a_scope() {
         }
         let start = Instant::now();
         let overlap = world.scope(|scope| {
-            scope.send(1, Tag(0), &message)?;
+            _ = scope.send(1, Tag(0), &message)?;
             while !has_arrived.load(Relaxed) {
                 assert!(start.elapsed() < PATIENCE);
                 scope.progress()?;
@@ -91,14 +91,14 @@ fn a_scope_that_fails_with_its_own_error_gives_that_and_cancels_its_requests() {
     run(1, Driver::Shm, |world, _| {
         let mut space = [0_u8; 2];
         let ours = world.scope_with_error(|scope| -> Result<(), Any> {
-            scope.recv(0, Tag(0), &mut space)?;
+            _ = scope.recv(0, Tag(0), &mut space)?;
             Err(io::Error::other("the disk is full").into())
         });
         assert!(ours.unwrap_err().is::<io::Error>());
         world.send(0, Tag(0), &pattern(3)).unwrap();
 
         let of_a_request = world.scope_with_error(|scope| -> Result<(), Any> {
-            scope.recv(0, Tag(0), &mut space)?;
+            _ = scope.recv(0, Tag(0), &mut space)?;
             Ok(())
         });
         assert!(matches!(of_a_request.unwrap_err().downcast_ref(), Some(Error::Misfit { .. })));

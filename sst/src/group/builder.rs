@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{Meeting, Presence, Step, name_nodes, wait};
+use farside_fabric::internal::{Meeting, Presence, Step, name_nodes, printable, wait};
 
 use super::Group;
 use super::member::Member;
@@ -124,7 +124,7 @@ impl GroupBuilder {
             joined = wait(&mut member, &mut GRACE.into(), poll);
         }
         joined.unwrap_or_else(|| {
-            let name = &self.name;
+            let name = printable(&self.name);
             let waiting_for = match is_answered {
                 true => format!("group `{name}` to admit this node{last_trouble}"),
                 false => {

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use farside_fabric::internal::Signal;
+use farside_fabric::internal::{Signal, check_origin};
+use farside_fabric::verbs::Origin;
 
 use super::member::Ending;
 use super::{Group, Position, SendError};
@@ -62,6 +63,9 @@ impl StateWriter {
 
 impl Drop for StateWriter {
     fn drop(&mut self) {
+        if self.chute.origin.is_inherited() {
+            return;
+        }
         self.chute.state().is_complete = Some(self.is_finished);
         self.chute.signal.raise();
     }
@@ -74,6 +78,7 @@ pub(super) struct Chute {
     has_room: Condvar,
     limit: usize,
     signal: Arc<Signal>,
+    origin: Origin,
 }
 
 #[derive(Debug, Default)]
@@ -94,10 +99,11 @@ impl Chute {
     /// `signal` is raised when there is something to take.
     pub(super) fn new(limit: usize, signal: &Arc<Signal>) -> Arc<Self> {
         let (state, has_room) = Default::default();
-        Arc::new(Self { state, has_room, limit, signal: signal.clone() })
+        Arc::new(Self { state, has_room, limit, signal: signal.clone(), origin: Origin::here() })
     }
 
     fn push(&self, bytes: &[u8], mut deadline: Deadline, waiting_for: &str) -> Result<()> {
+        check_origin(self.origin)?;
         if bytes.len() > Group::MAX_MESSAGE {
             return Err(Error::TooLong { bytes: bytes.len() });
         }

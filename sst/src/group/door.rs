@@ -11,7 +11,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use farside_fabric::Window;
-use farside_fabric::internal::{Interest, Meeting, Poller, Post, Signal, decode, encode};
+use farside_fabric::internal::{
+    Interest, Meeting, Poller, Post, Signal, decode, encode, printable,
+};
 use farside_fabric::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -122,7 +124,7 @@ impl Door {
             if joiner != self.us {
                 continue;
             } else if members.len() >= MAX_MEMBERS {
-                let name = &self.name;
+                let name = printable(&self.name);
                 return Err(Error::Misuse(format!(
                     "group `{name}` has {MAX_MEMBERS} members, which is the most"
                 )));

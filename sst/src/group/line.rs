@@ -39,11 +39,20 @@ impl Wire for Line {
     }
 
     fn close(mut self, how: Parting) -> Option<PeerLost> {
-        let (lost, peer) = (self.0.lost(0).cloned(), self.0.peers().next());
-        if let Some(peer) = peer.filter(|_| how == Parting::Abrupt && lost.is_none()) {
-            // It fails only for a node that is not the window's.
-            let _ = self.0.fence(peer.id());
+        let lost = self.0.lost(0).cloned();
+        if how == Parting::Abrupt && lost.is_none() {
+            self.cut();
+            // The program learns of it from the next view.
+            self.0.lost(0).inspect(|fenced| fenced.excuse());
         }
-        lost
+        lost.map(PeerLost::reported)
+    }
+}
+
+impl Line {
+    /// Gives up on what has not landed.
+    pub(super) fn cut(&mut self) {
+        // It fails only for a node that is not the window's.
+        let _ = self.0.fence(self.0.peer_at(0).id());
     }
 }

@@ -4,12 +4,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use farside_fabric::internal::{Interest, Poller, Presence, Serve, Signal, Sleeper, name_nodes};
+use farside_fabric::internal::{
+    Interest, Poller, Presence, Serve, Signal, Sleeper, name_nodes, printable,
+};
 
 use super::chute::Chute;
 use super::door::Door;
 use super::line::Line;
-use super::protocol::{Card, End, Limits, Parting, Protocol, Pulled, Wire};
+use super::protocol::{Card, End, Limits, Protocol, Pulled};
 use super::{Delivery, StateWriter};
 use crate::{Error, FabricError, PeerLost, Result, Sleep};
 
@@ -67,7 +69,7 @@ impl Member {
         Ok(Self {
             protocol: Protocol::new(us, limits),
             door: Door::new(presence.node(), (name, us), limits, &poller)?,
-            name: name.into(),
+            name: printable(name).into(),
             us,
             limits,
             chute: Chute::new(limits.ring_bytes, &chutes_have_news),
@@ -251,7 +253,7 @@ impl Drop for Member {
         self.close_chutes(&Ending { group: self.name.clone(), end: End::Left, cause: None });
         // Nothing more is owed, and a link that is cut would take long to flush.
         if !std::thread::panicking() {
-            self.protocol.links.drain(..).for_each(|link| drop(link.wire.close(Parting::Abrupt)));
+            self.protocol.links.drain(..).for_each(|mut link| link.wire.cut());
         }
     }
 }

@@ -52,7 +52,9 @@ use std::time::Duration;
 pub use builder::GroupBuilder;
 pub use chute::{Sender, StateWriter};
 pub use delivery::{Delivery, Message, Position, View};
-use farside_fabric::internal::{Attendant, BorrowedMut, Served, Signal, Step, wait};
+use farside_fabric::internal::{
+    Attendant, BorrowedMut, INHERITED, Served, Signal, Step, wait, warn,
+};
 pub use refusal::SendError;
 
 use self::member::Member;
@@ -125,7 +127,8 @@ impl Group {
     /// [`SendError::NotAccepted`].
     #[inline]
     pub fn send(&mut self, payload: &[u8], deadline: impl Into<Deadline>) -> Result<(), SendError> {
-        accept(&mut self.member(), payload, &mut deadline.into()).map_err(SendError::NotAccepted)
+        let mut member = self.member().map_err(SendError::NotAccepted)?;
+        accept(&mut member, payload, &mut deadline.into()).map_err(SendError::NotAccepted)
     }
 
     /// As [`send`](Self::send), and waits until every member has the message, so that no crash can
@@ -135,7 +138,8 @@ impl Group {
         payload: &[u8],
         deadline: impl Into<Deadline>,
     ) -> Result<(), SendError> {
-        let (member, mut deadline) = (&mut *self.member(), deadline.into());
+        let member = &mut *self.member().map_err(SendError::NotAccepted)?;
+        let mut deadline = deadline.into();
         accept(member, payload, &mut deadline).map_err(SendError::NotAccepted)?;
         let count = member.protocol.accepted;
         let confirmed = |member: &mut Member| (member.protocol.confirmed >= count).then_some(());
@@ -151,7 +155,7 @@ impl Group {
     /// Waits for the next delivery. A member that has stopped first gives all that it has.
     #[inline]
     pub fn recv(&mut self, deadline: impl Into<Deadline>) -> Result<Delivery> {
-        let member = &mut *self.member();
+        let member = &mut *self.member()?;
         let is_ready = |member: &mut Member| member.protocol.can_pull().then_some(());
         until(member, &mut deadline.into(), "a delivery", Member::check_deliveries, is_ready)?;
         match member.protocol.pull_message() {
@@ -163,7 +167,7 @@ impl Group {
     /// As [`recv`](Self::recv), without waiting.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<Delivery>> {
-        let member = &mut *self.member();
+        let member = &mut *self.member()?;
         let can_pull = member.protocol.can_pull() || member.step() && member.protocol.can_pull();
         if !can_pull {
             return member.check_deliveries().map(|()| None);
@@ -179,7 +183,7 @@ impl Group {
     ///
     /// The group's own thread does the waking, and stays away for half a millisecond after a call.
     pub fn arm(&mut self) -> Result<Sleep> {
-        let sleep = self.member().park();
+        let sleep = self.member()?.park();
         // After a long call it may be napping.
         self.attendant.signal().raise();
         Ok(sleep)
@@ -193,7 +197,7 @@ impl Group {
 
     fn depart(&mut self, mut deadline: Deadline) -> Result<()> {
         self.has_left = true;
-        let member = &mut *self.member();
+        let member = &mut *self.member()?;
         member.leave();
         let is_out = |member: &mut Member| match member.check() {
             Err(Error::Left { .. }) => member.protocol.links.is_empty().then_some(Ok(())),
@@ -203,8 +207,9 @@ impl Group {
     }
 
     #[inline(always)]
-    fn member(&mut self) -> BorrowedMut<'_, Member> {
-        self.member.borrow_mut().expect("no user's code runs inside a group")
+    fn member(&mut self) -> Result<BorrowedMut<'_, Member>> {
+        // No user's code runs inside a group, so it is never found in use.
+        self.member.borrow_mut().ok_or_else(|| Error::Misuse(INHERITED.to_owned()))
     }
 }
 
@@ -252,7 +257,7 @@ impl Drop for Group {
             && !std::thread::panicking()
             && let Err(error @ Error::TimedOut { .. }) = self.depart(LEAVING.into())
         {
-            tracing::warn!("{error}");
+            warn(error);
         }
     }
 }

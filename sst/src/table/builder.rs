@@ -3,6 +3,7 @@
 use farside_fabric::internal::Served;
 use farside_fabric::{Window, WindowBuilder};
 
+use super::exit::ExitHook;
 use super::replica::Replica;
 use super::schema::difference;
 use crate::{Deadline, Node, Peer, Result, Schema, Table};
@@ -41,6 +42,6 @@ impl TableBuilder {
         })?;
         let poller = window.poller().clone();
         let replica = Served::new(Replica::new(node.id(), self.schema, window));
-        Ok(Table { attendant: None, replica, poller })
+        Ok(Table { attendant: None, _exit_hook: ExitHook::install(&replica), replica, poller })
     }
 }

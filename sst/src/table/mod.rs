@@ -5,6 +5,7 @@ mod cell;
 mod column;
 mod delivery;
 mod entry_set;
+mod exit;
 mod predicates;
 mod print;
 mod publisher;
@@ -15,13 +16,16 @@ mod selection;
 mod trigger;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::TableBuilder;
 use bytemuck::Pod;
 pub use column::{Column, Columns, Counter, Flag, Value, Vector};
 pub use delivery::Confirmation;
-use farside_fabric::internal::{Attendant, BorrowedMut, Poller, Served, Step, wait};
+use farside_fabric::internal::{
+    Attendant, Borrowed, BorrowedMut, INHERITED, Poller, Served, Step, wait,
+};
 pub use predicates::{Firing, PredicateId};
 pub use rows::Rows;
 pub use schema::Schema;
@@ -65,6 +69,7 @@ pub struct Table {
     attendant: Option<Attendant>,
     replica: Served<Replica>,
     poller: Poller,
+    _exit_hook: Arc<exit::ExitHook>,
 }
 
 impl Table {
@@ -120,7 +125,7 @@ impl Table {
     /// made all the same.
     #[inline(always)]
     pub fn put(&mut self) -> Result<()> {
-        let mut replica = self.replica();
+        let mut replica = self.try_replica()?;
         replica.put();
         replica.check()
     }
@@ -131,7 +136,7 @@ impl Table {
     /// If the selection names a node that has no row, nothing is sent.
     #[track_caller]
     pub fn put_only(&mut self, selection: &Selection) -> Result<()> {
-        let mut replica = self.replica();
+        let mut replica = self.try_replica()?;
         replica.put_only(selection)?;
         replica.check()
     }
@@ -148,15 +153,20 @@ impl Table {
         selection: &Selection,
         deadline: impl Into<Deadline>,
     ) -> Result<Vec<(NodeId, Confirmation)>> {
-        let mut replica = self.replica();
+        let mut replica = self.try_replica()?;
         replica.put_only(selection)?;
-        Ok(replica.confirm(selection, deadline.into()))
+        let report = replica.confirm(selection, deadline.into()).into_iter();
+        let reported = |(member, confirmation)| match confirmation {
+            Confirmation::Lost(lost) => (member, Confirmation::Lost(lost.reported())),
+            other => (member, other),
+        };
+        Ok(report.map(reported).collect())
     }
 
     /// Waits until all that was put has landed at every member that is still there. Triggers do
     /// not run meanwhile.
     pub fn flush(&mut self, deadline: impl Into<Deadline>) -> Result<()> {
-        let mut replica = self.replica();
+        let mut replica = self.try_replica()?;
         replica.flush(deadline.into())?;
         replica.check()
     }
@@ -168,7 +178,7 @@ impl Table {
     /// the wait.
     #[doc(alias = "sync_with_members", alias = "barrier")]
     pub fn sync(&mut self, deadline: impl Into<Deadline>) -> Result<()> {
-        self.replica().sync(&Selection::all(), deadline.into())
+        self.try_replica()?.sync(&Selection::all(), deadline.into())
     }
 
     /// As [`sync`](Self::sync), with these members only. Each must name us, or sync with all.
@@ -178,13 +188,13 @@ impl Table {
         deadline: impl Into<Deadline>,
     ) -> Result<()> {
         let selection = Selection::all().to(members);
-        self.replica().sync(&selection, deadline.into())
+        self.try_replica()?.sync(&selection, deadline.into())
     }
 
     /// Reads the table. No trigger runs while the result is held.
     #[inline]
     pub fn rows(&self) -> Rows<'_> {
-        Rows::new(Lent::ToCaller(self.replica.borrow().expect(IN_USE)))
+        Rows::new(Lent::ToCaller(self.shared_replica().unwrap_or_else(|error| panic!("{error}"))))
     }
 
     /// Waits until `predicate` holds, and runs triggers meanwhile.
@@ -199,7 +209,7 @@ impl Table {
         deadline: impl Into<Deadline>,
         mut predicate: impl FnMut(&Rows<'_>) -> bool,
     ) -> Result<()> {
-        let mut replica = self.replica();
+        let mut replica = self.try_replica()?;
         let outcome = wait(&mut *replica, &mut deadline.into(), |replica| {
             let moved = replica.progress();
             if let Err(panic) = replica.predicates.take_panic() {
@@ -287,7 +297,7 @@ impl Table {
     /// Evaluates each predicate once, and catches up with links that were busy. True if a trigger
     /// ran or a write went out. Fails as [`put`](Self::put) does.
     pub fn progress(&mut self) -> Result<bool> {
-        let mut replica = self.replica();
+        let mut replica = self.try_replica()?;
         let moved = replica.progress();
         replica.check().map(|()| moved)
     }
@@ -298,6 +308,7 @@ impl Table {
     /// A call on the table waits for a trigger that is running. So do not make one while holding a
     /// lock that a trigger takes.
     pub fn run_in_background(&mut self) -> Result<()> {
+        drop(self.try_replica()?);
         if self.attendant.is_none() {
             self.attendant = Some(Attendant::start(&self.replica, "farside-table")?);
         }
@@ -308,12 +319,12 @@ impl Table {
     /// whole values that landed. The row is no longer [live](Rows::is_live), and fails no more puts
     /// or waits.
     pub fn freeze(&mut self, member: NodeId) -> Result<()> {
-        self.replica().freeze(member)
+        self.try_replica()?.freeze(member)
     }
 
     /// How puts reach a member.
     pub fn transport(&self, member: NodeId) -> Result<Driver> {
-        Ok(self.replica.borrow().expect(IN_USE).window.transport(member)?)
+        Ok(self.shared_replica()?.window.transport(member)?)
     }
 
     /// For an event loop: after this, read the rows once more, then wait for the table's
@@ -326,14 +337,33 @@ impl Table {
             let cure = "a table that runs in the background wakes no event loop; use a trigger";
             return Err(Error::Misuse(cure.to_owned()));
         }
-        let sleep = self.replica().window.arm_for_good();
+        let sleep = self.try_replica()?.window.arm_for_good();
         // What a trigger did may have made another predicate true.
         Ok(if self.progress()? { Sleep::AtMost(Duration::ZERO) } else { sleep })
     }
 
     #[inline]
     fn replica(&mut self) -> BorrowedMut<'_, Replica> {
-        self.replica.borrow_mut().expect(IN_USE)
+        match self.replica.borrow_mut() {
+            Some(replica) => replica,
+            None => panic!("{}", self.unusable()),
+        }
+    }
+
+    #[inline(always)]
+    fn try_replica(&mut self) -> Result<BorrowedMut<'_, Replica>> {
+        self.replica.borrow_mut().ok_or_else(|| self.unusable())
+    }
+
+    #[inline(always)]
+    fn shared_replica(&self) -> Result<Borrowed<'_, Replica>> {
+        self.replica.borrow().ok_or_else(|| self.unusable())
+    }
+
+    #[cold]
+    fn unusable(&self) -> Error {
+        let problem = if self.replica.origin().is_inherited() { INHERITED } else { IN_USE };
+        Error::Misuse(problem.to_owned())
     }
 }
 

@@ -199,7 +199,7 @@ impl FailureCallback {
             };
             self.seen.push(peer);
             if lost.departure().is_failure() && replica.predicates.callbacks.contains_key(&id) {
-                let lost = lost.clone();
+                let lost = lost.clone().reported();
                 (self.callback)(&mut Trigger::new(replica, id), &lost);
                 ran = true;
             }

@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 use std::iter::once;
 
+use farside_fabric::internal::printable;
 use unicode_width::UnicodeWidthStr;
 
 use super::rows::Row;
@@ -104,16 +105,4 @@ fn clip(entry: &Entry<'_>, room: usize) -> String {
     let mut clipped = Clipped { text: String::new(), room };
     let ending = if write!(clipped, "{entry}").is_ok() { "" } else { "..." };
     printable(&clipped.text) + ending
-}
-
-/// Escapes what a terminal would act on, or would not show.
-pub(super) fn printable(text: &str) -> String {
-    let mut escaped = String::new();
-    for character in text.chars() {
-        match character {
-            '"' | '\'' | '\\' => escaped.push(character),
-            _ => escaped.extend(character.escape_debug()),
-        }
-    }
-    escaped
 }

@@ -5,11 +5,11 @@ use std::fmt::{self, Debug};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
+use farside_fabric::internal::printable;
 use serde::{Deserialize, Serialize};
 
 use super::cell::Cell;
 use super::column::Handle;
-use super::print::printable;
 use crate::{Column, Counter, FabricError, Flag, Result, Value, Vector};
 
 /// The columns of a table. Every member must list the same ones in the same order.

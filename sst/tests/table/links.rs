@@ -62,7 +62,8 @@ fn relay(mut from: &TcpStream, mut to: &TcpStream, is_cut: &AtomicBool) {
 
 #[test]
 fn members_that_are_cut_off_each_hear_of_the_other_once() {
-    let builder = Node::builder().peer_timeout(Duration::from_secs(3));
+    // With no key, they would go round the cable by a Unix socket.
+    let builder = Node::builder().key("secret").peer_timeout(Duration::from_secs(3));
     let [first, second] = [FIRST, SECOND].map(|id| builder.clone().alone(id).unwrap());
     let cable = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let (near, far, is_cut) =

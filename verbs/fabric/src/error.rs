@@ -1,23 +1,24 @@
 //! What can go wrong, and the cure where there is one.
 
-use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::{fmt, io};
 
+use crate::text::{debug_error, printable};
 use crate::{NodeId, PeerLost};
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields are")]
 pub enum Error {
     /// A peer that the call needs is gone.
     #[error(transparent)]
-    PeerLost(#[from] PeerLost),
+    PeerLost(PeerLost),
 
     /// The deadline passed.
     #[error("timed out waiting for {waiting_for}")]
@@ -30,14 +31,14 @@ pub enum Error {
     Setting { name: &'static str, value: String, problem: String },
 
     /// A cluster file cannot be used.
-    #[error("cluster file {}: {problem}", path.display())]
+    #[error("cluster file {}: {problem}", printable(&path.to_string_lossy()))]
     #[non_exhaustive]
     ClusterFile { path: PathBuf, problem: String },
 
     /// No launcher started this process.
     #[error(
-        "no launcher's variables are set; start this program with mpirun, mpiexec, srun or \
-         torchrun, or set FARSIDE_RANK and FARSIDE_SIZE"
+        "no launcher's variables are set, other than any that a rank's child inherits; start this \
+         program with mpirun, mpiexec, srun or torchrun, or set FARSIDE_RANK and FARSIDE_SIZE"
     )]
     NoLauncher,
 
@@ -106,6 +107,19 @@ impl Error {
     }
 }
 
+impl From<PeerLost> for Error {
+    fn from(lost: PeerLost) -> Self {
+        Self::PeerLost(lost.reported())
+    }
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        debug_error(self, f)
+    }
+}
+
 fn cure(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
         Some(nix::libc::EMFILE) => "; raise RLIMIT_NOFILE with `ulimit -n`",
@@ -115,12 +129,12 @@ fn cure(cause: &io::Error) -> &'static str {
 
 /// Says what a failed system call was for.
 pub(crate) trait During<T> {
-    fn during(self, action: impl std::fmt::Display) -> Result<T>;
+    fn during(self, action: impl fmt::Display) -> Result<T>;
 }
 
 impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
     #[inline]
-    fn during(self, action: impl std::fmt::Display) -> Result<T> {
+    fn during(self, action: impl fmt::Display) -> Result<T> {
         self.map_err(|cause| Error::System { action: action.to_string(), cause: cause.into() })
     }
 }

@@ -37,11 +37,13 @@ mod peer;
 mod peer_map;
 mod post;
 mod presence;
+mod process;
 mod rdma;
 mod settings;
 mod shm;
 mod tcp;
 mod testing;
+mod text;
 mod wait;
 mod window;
 
@@ -51,7 +53,7 @@ pub use driver::{Attempt, Driver};
 pub use error::{Error, Result};
 pub use node::{Node, NodeBuilder};
 pub use peer::{Departure, NodeId, Peer, PeerLost};
-pub use rdma::{LinkPayload, Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
+pub use rdma::{LinkBuffer, LinkPayload, Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
 pub use wait::{Deadline, Sleep};
 pub use window::{Window, WindowBuilder};
 
@@ -66,13 +68,15 @@ pub mod internal {
     pub use crate::peer_map::PeerMap;
     pub use crate::post::Post;
     pub use crate::presence::Presence;
+    pub use crate::process::{INHERITED, check_origin, exit};
     pub use crate::rdma::internal::*;
     pub use crate::shm::*;
     pub use crate::tcp::Channel as TcpChannel;
     pub use crate::testing::{imagined_peer, local_job, run_job};
+    pub use crate::text::{debug_error, print_warning, printable, warn};
     pub use crate::wait::{
         Attendant, Borrowed, BorrowedMut, Interest, Poller, Serve, Served, Signal, Sleeper, Step,
-        may_spin, wait, wait_a_while,
+        WeakServed, is_only_thread, may_spin, wait, wait_a_while,
     };
 }
 

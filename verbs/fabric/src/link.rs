@@ -1,10 +1,10 @@
 //! Setting up a link to one peer without blocking.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use crate::control::{Dial, DialError, Member, Mesh, Purpose, Ticket, decode, encode};
 use crate::error::During;
+use crate::process::CloseOnFork;
 use crate::{Error, Node, Peer, Result};
 
 /// A `T` that two peers are making together.
@@ -91,7 +91,7 @@ impl StreamOpening {
     }
 }
 
-impl Opening<OwnedFd> for StreamOpening {
+impl Opening<CloseOnFork> for StreamOpening {
     fn address(&self) -> Vec<u8> {
         encode(&self.ticket)
     }
@@ -101,7 +101,7 @@ impl Opening<OwnedFd> for StreamOpening {
         ticket.map_or(Ok(()), |ticket| self.dial(ticket))
     }
 
-    fn poll(&mut self) -> Result<Option<OwnedFd>> {
+    fn poll(&mut self) -> Result<Option<CloseOnFork>> {
         // A node that strangers crowd drops the oldest of its callers.
         const MAX_REDIALS: u32 = 16;
         let Some((mut dial, ticket)) = self.dial.take() else {

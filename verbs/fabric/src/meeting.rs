@@ -7,6 +7,7 @@ use crate::control::{MAX_MESSAGE, Member, decode, encode};
 use crate::error::During;
 use crate::node::{name_nodes, worst};
 use crate::presence::Presence;
+use crate::text::printable;
 use crate::{Deadline, Error, Node, Peer, Result, Sleep};
 
 /// One transport that might reach a peer. An error is the reason why it does not.
@@ -53,7 +54,11 @@ impl<'a> Meeting<'a> {
 
     /// The error for a member that has opened this in another shape.
     pub fn mismatch(&self, peer: Peer, difference: String) -> Error {
-        Error::Mismatch { node: peer.id(), what: self.presence.label().to_owned(), difference }
+        Error::Mismatch {
+            node: peer.id(),
+            what: self.presence.label().to_owned(),
+            difference: printable(&difference),
+        }
     }
 
     /// Sends `ours` to every member and gives theirs, in the order of their ids.
@@ -121,7 +126,7 @@ impl<'a> Meeting<'a> {
             let (ours, theirs) = (ours.join(","), theirs.join(","));
             reasons.push(format!("it allows {theirs} and this node allows {ours}"));
         }
-        Err(Error::NoTransport { node: peer.id(), reasons: reasons.join("; ") })
+        Err(Error::NoTransport { node: peer.id(), reasons: printable(&reasons.join("; ")) })
     }
 
     fn try_out(&mut self, member: &Member, candidate: &mut impl Candidate) -> Result<Outcome<()>> {

@@ -1,8 +1,13 @@
 //! Names for the other processes, and how they can end.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
+
+use crate::lock;
+use crate::text::printable;
 
 /// A place in a job. Under a launcher it is the rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -63,8 +68,17 @@ impl Departure {
 }
 
 /// A peer is gone. The message names its process, and the failure that made it go, if any.
-#[derive(Clone, Debug)]
-pub struct PeerLost(Box<(Loss, Option<Loss>)>);
+#[derive(Clone)]
+pub struct PeerLost(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    loss: Loss,
+    after: Option<PeerLost>,
+    /// What the call that failed has to add.
+    notes: Vec<String>,
+    known_failures: KnownFailures,
+}
 
 /// One departure, in a form that can be passed on to other nodes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,34 +88,89 @@ pub(crate) struct Loss {
     pub(crate) story: String,
 }
 
-impl PeerLost {
-    pub(crate) fn new(loss: Loss, after: Option<Loss>) -> Self {
-        Self(Box::new((loss, after)))
+/// The nodes whose failure the program has been told of, or that it has given up by itself.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct KnownFailures(Arc<Mutex<BTreeSet<NodeId>>>);
+
+impl KnownFailures {
+    pub(crate) fn insert(&self, id: NodeId) {
+        lock(&self.0).insert(id);
     }
 
-    /// Who is gone.
+    pub(crate) fn contains(&self, id: NodeId) -> bool {
+        lock(&self.0).contains(&id)
+    }
+}
+
+impl PeerLost {
+    pub(crate) fn new(loss: Loss, after: Option<Loss>, known_failures: &KnownFailures) -> Self {
+        Self(Box::new(Details {
+            loss: Loss { story: printable(&loss.story), ..loss },
+            after: after.map(|after| Self::new(after, None, known_failures)),
+            notes: Vec::new(),
+            known_failures: known_failures.clone(),
+        }))
+    }
+
+    /// Who is gone. It may be healthy, and have left only because of the
+    /// [root cause](Self::root_cause).
     pub fn peer(&self) -> Peer {
-        self.0.0.peer
+        self.0.loss.peer
     }
 
     /// How it went.
     pub fn departure(&self) -> Departure {
-        self.0.0.departure
+        self.0.loss.departure
+    }
+
+    /// The failure that the peer knew of when it went, or else this loss itself.
+    ///
+    /// When a rank crashes, its neighbours' calls fail and they leave, then those of their
+    /// neighbours, and so on. At every rank, this names the one that crashed.
+    pub fn root_cause(&self) -> &Self {
+        self.0.after.as_ref().unwrap_or(self)
     }
 
     /// The failure at the start of the chain, so that every survivor can name the same one.
     pub(crate) fn first_failure(&self) -> Option<&Loss> {
-        let (loss, after) = &*self.0;
-        after.as_ref().or(Some(loss).filter(|loss| loss.departure.is_failure()))
+        Some(&self.root_cause().0.loss).filter(|loss| loss.departure.is_failure())
+    }
+}
+
+#[doc(hidden)]
+impl PeerLost {
+    /// Adds to the message.
+    pub fn with_note(mut self, note: String) -> Self {
+        self.0.notes.push(note);
+        self
+    }
+
+    /// For a loss that the program is about to see. If it goes on, the job has not failed.
+    pub fn reported(self) -> Self {
+        let failures = [&self, self.root_cause()];
+        failures.into_iter().filter(|lost| lost.departure().is_failure()).for_each(Self::excuse);
+        self
+    }
+
+    /// However the peer's process ends, that is no failure of the job.
+    pub fn excuse(&self) {
+        self.0.known_failures.insert(self.peer().id());
     }
 }
 
 impl fmt::Display for PeerLost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0 {
-            (loss, None) => f.write_str(&loss.story),
-            (loss, Some(after)) => write!(f, "{}, after {}", loss.story, after.story),
-        }
+        let Details { loss, after, notes, .. } = &*self.0;
+        f.write_str(&loss.story)?;
+        after.iter().try_for_each(|after| write!(f, ", after {after}"))?;
+        notes.iter().try_for_each(|note| write!(f, "; {note}"))
+    }
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for PeerLost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -1,12 +1,15 @@
 //! A window's, table's or endpoint's hold on its name and its members.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::control::{Farewell, Member, News, Witness};
+use crate::control::{Farewell, Member, News, Witness, encode};
 use crate::meeting::Meeting;
+use crate::peer::Loss;
 use crate::peer_map::PeerMap;
+use crate::text::printable;
 use crate::wait::{Interest, Poller, Signal};
 use crate::{Deadline, Departure, Error, Node, NodeId, Peer, PeerLost, Result, Sleep, lock};
 
@@ -19,6 +22,8 @@ pub struct Presence {
     label: String,
     seats: PeerMap<Seat>,
     departures: Arc<Signal>,
+    /// A failure that we know of only from a member.
+    hearsay: OnceLock<Loss>,
     poller: Poller,
     node: Node,
 }
@@ -51,7 +56,7 @@ impl Presence {
             Ok(made) => Ok((presence, made)),
             Err(error) => {
                 let deed = format!("could not open {}: {error}", presence.label);
-                presence.close(&Farewell::new(Departure::Left, deed, None));
+                presence.close(&Farewell::new(Departure::Left, deed, presence.first_failure()));
                 Err(error)
             }
         }
@@ -67,11 +72,11 @@ impl Presence {
 
         let (departures, poller) = (mesh.subscribe(News::Departure)?, Poller::new()?);
         poller.watch(&*departures, Interest::Read)?;
-        let label = format!("{kind} `{name}`");
+        let label = format!("{kind} `{}`", printable(name));
         if !lock(node.open_names()).insert(label.clone()) {
             return Err(Error::NameInUse(label));
         }
-        Ok(Self { label, seats, departures, poller, node: node.clone() })
+        Ok(Self { label, seats, departures, hearsay: OnceLock::new(), poller, node: node.clone() })
     }
 
     /// The node that this is open on.
@@ -93,6 +98,13 @@ impl Presence {
         self.seats.iter().map(|seat| &*seat.member)
     }
 
+    /// The same at every node that has opened this with the same members.
+    pub fn digest_of_members(&self) -> [u8; 32] {
+        let all: BTreeSet<_> =
+            self.members().map(Member::peer).chain([self.node.as_peer()]).collect();
+        blake3::hash(&encode(&all)).into()
+    }
+
     /// Whether a member may have gone since the last call. A plain load when none has.
     #[inline]
     pub fn changed(&self) -> bool {
@@ -105,15 +117,43 @@ impl Presence {
         seat.withdrawn.clone().or_else(|| seat.member.gone_from(&self.label))
     }
 
+    /// Whether the program has taken a member out of the job with `remove_node`.
+    pub fn is_removed(&self, id: NodeId) -> bool {
+        self.seats.find(id).is_some_and(|seat| seat.member.is_removed())
+    }
+
+    /// Whether another peer holds a member's id now, so that it can no longer be removed.
+    pub fn is_replaced(&self, id: NodeId) -> bool {
+        let holder = self.node.mesh().member(id).ok();
+        self.seats.find(id).zip(holder).is_some_and(|(it, now)| !Arc::ptr_eq(&it.member, &now))
+    }
+
+    /// The failure of a member, as we know it or else on the word of `witness`.
+    pub fn failure_of(&self, id: NodeId, how: Departure, witness: NodeId) -> Option<PeerLost> {
+        let hearsay = Farewell::new(how, format!("has failed, as node {witness} found"), None);
+        let known = self.lost(id).filter(|lost| lost.departure().is_failure());
+        known.or_else(|| {
+            let lost = self.seats.find(id)?.member.lost(hearsay);
+            lost.first_failure().inspect(|&loss| _ = self.hearsay.set(loss.clone()));
+            Some(lost)
+        })
+    }
+
     /// Lets `witness` answer the members' [questions](Self::ask), for as long as it lives.
     pub fn appoint(&self, witness: Arc<dyn Witness>) {
         self.node.mesh().appoint(&self.label, &witness);
     }
 
-    /// What the witnesses of these members say. `None` for one that has not answered in time.
-    pub fn ask(&self, ids: &[NodeId], deadline: &mut Deadline) -> Vec<Option<Vec<u8>>> {
-        let ask =
-            |&id| self.seats.find(id).map(|seat| (&seat.member, seat.member.ask(&self.label)));
+    /// What the witnesses of these members answer. `None` for one that has not in time.
+    pub fn ask(
+        &self,
+        ids: &[NodeId],
+        question: &[u8],
+        deadline: &mut Deadline,
+    ) -> Vec<Option<Vec<u8>>> {
+        let ask = |&id| {
+            self.seats.find(id).map(|seat| (&seat.member, seat.member.ask(&self.label, question)))
+        };
         let asked: Vec<_> = ids.iter().map(ask).collect();
         // If the wait cannot be set up, nobody has answered in time.
         let _ = self.node.mesh().wait(deadline, Sleep::UntilWoken, || {
@@ -156,6 +196,13 @@ impl Presence {
         withdrawn.get_or_insert_with(withdraw).clone()
     }
 
+    /// What to give as the reason for our going.
+    fn first_failure(&self) -> Option<Loss> {
+        let failure = |member: &Member| self.lost(member.peer().id())?.first_failure().cloned();
+        let ours = self.members().find_map(failure).or_else(|| self.hearsay.get().cloned());
+        ours.or_else(|| self.node.mesh().first_failure())
+    }
+
     fn close(&mut self, farewell: &Farewell) {
         for seat in std::mem::take(&mut self.seats).iter().filter(|seat| seat.withdrawn.is_none()) {
             seat.member.close(&self.label, farewell.clone());
@@ -182,9 +229,7 @@ fn find_members(node: &Node, peers: Option<&[Peer]>) -> (Vec<Arc<Member>>, Resul
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        let failure = |member: &Member| self.lost(member.peer().id())?.first_failure().cloned();
-        let after = self.members().find_map(failure).or_else(|| self.node.mesh().first_failure());
-        self.close(&Farewell::on_drop(format!("closed {}", self.label), after));
+        self.close(&Farewell::on_drop(format!("closed {}", self.label), self.first_failure()));
         lock(self.node.open_names()).remove(&self.label);
     }
 }

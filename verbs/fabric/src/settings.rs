@@ -1,19 +1,19 @@
 //! The `FARSIDE_*` variables, and what a node makes of them.
 
 use std::env::{self, VarError};
-use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Once;
 use std::time::Duration;
 
 use farside_verbs::DeviceOptions;
-use tracing::subscriber::NoSubscriber;
 
+use crate::text::{printable, warn};
 use crate::{Error, Result};
 
 pub(crate) const RANK: &str = "FARSIDE_RANK";
 pub(crate) const SIZE: &str = "FARSIDE_SIZE";
 pub(crate) const JOB: &str = "FARSIDE_JOB";
+pub(crate) const PARENT: &str = "FARSIDE_PARENT";
 pub(crate) const ROOT: &str = "FARSIDE_ROOT";
 pub(crate) const KEY: &str = "FARSIDE_KEY";
 pub(crate) const LISTEN: &str = "FARSIDE_LISTEN";
@@ -27,10 +27,11 @@ const RDMA_GID: &str = "FARSIDE_RDMA_GID";
 
 const PREFIX: &str = "FARSIDE_";
 /// Every variable that a Farside crate reads. The last three are `farside-gpumem`'s.
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 17] = [
     RANK,
     SIZE,
     JOB,
+    PARENT,
     ROOT,
     KEY,
     LISTEN,
@@ -82,7 +83,7 @@ pub(crate) fn check_names() -> Result<()> {
     let settings = NAMES.map(|name| &name[PREFIX.len()..]);
     let mut strangers = Vec::new();
     for (name, _) in env::vars_os().filter(|(_, value)| !value.is_empty()) {
-        let name = name.to_string_lossy();
+        let name = printable(&name.to_string_lossy());
         let Some(rest) = name.strip_prefix(PREFIX) else { continue };
         if settings.contains(&rest) || rest.starts_with("TEST_") {
             continue;
@@ -91,11 +92,11 @@ pub(crate) fn check_names() -> Result<()> {
             let message = format!("{name} is no setting; did you mean {PREFIX}{meant}?");
             return Err(Error::Misuse(message));
         }
-        strangers.push(name.into_owned());
+        strangers.push(name);
     }
     if !strangers.is_empty() {
         let strangers = strangers.join(", ");
-        WARNED.call_once(|| warn(&format!("no setting is named {strangers}, so it has no effect")));
+        WARNED.call_once(|| warn(format!("no setting is named {strangers}, so it has no effect")));
     }
     Ok(())
 }
@@ -105,16 +106,6 @@ pub(crate) fn misspelt<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let slips = |known: &str| strsim::osa_distance(&word.to_lowercase(), &known.to_lowercase());
     let nearest = known.iter().copied().min_by_key(|known| slips(known))?;
     (slips(nearest) <= if nearest.len() < 8 { 1 } else { 2 }).then_some(nearest)
-}
-
-/// Logs a warning, or prints it if the program keeps no log.
-fn warn(message: &str) {
-    if tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
-        // In one piece, since ranks often share a terminal. If it is closed, nobody is reading.
-        let _ = io::stderr().write_all(format!("farside: {message}\n").as_bytes());
-    } else {
-        tracing::warn!("{message}");
-    }
 }
 
 /// Reads one variable. An empty one counts as unset.

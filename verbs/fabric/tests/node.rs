@@ -167,7 +167,7 @@ fn greet_as_versions_7_to_9(mut stream: TcpStream) {
 
 #[test]
 fn a_protocol_version_that_is_too_new_is_named_whichever_side_dials() {
-    const MESSAGE: &str = "it speaks protocol versions 7..=9 and this node speaks 1..=1";
+    const MESSAGE: &str = "it speaks protocol versions 7..=9 and this node speaks 2..=2";
     let newer = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let refusal = thread::scope(|scope| {
         scope.spawn(|| greet_as_versions_7_to_9(newer.accept().unwrap().0));
@@ -297,4 +297,42 @@ fn a_name_or_a_control_message_past_its_limit_is_refused_without_waiting_for_a_p
     });
     let error = opened.unwrap_err().to_string();
     assert_eq!(error, "table `wordy` takes over 8388608 bytes to describe");
+}
+
+#[test]
+fn a_transport_that_nothing_provides_is_an_error_and_no_other_stands_in() {
+    let node = Node::builder().transports(["roce", "tcp"]).alone(NodeId(0)).unwrap();
+    let error = Window::create(&node, "window", 1).unwrap_err().to_string();
+    assert!(error.contains("no transport is named roce; there are shm, rdma, tcp"), "{error}");
+}
+
+#[test]
+fn a_key_shows_in_no_error_and_in_nothing_that_can_be_logged() {
+    const KEY: &str = "open sesame";
+    let builder = Node::builder().key(KEY);
+    let node = builder.clone().alone(NodeId(0)).unwrap();
+    let refusal = add(&node, &alone(1)).unwrap_err();
+    let window = Window::create(&node, "window", 1).unwrap();
+    let said = format!("{builder:?} {node:?} {window:?} {refusal}");
+    assert!(!said.contains(KEY) && said.contains("Key(..)"), "{said}");
+}
+
+#[test]
+fn names_and_reasons_from_a_peer_stay_text() {
+    const HOSTILE: &str = "\x1b[2J\x07\r";
+    let errors = run_job(2, Driver::Shm, |node| {
+        let opened =
+            Presence::establish(&node, ("table", HOSTILE), None, None, |meeting| match node.id() {
+                NodeId(0) => Err(Error::Misuse(HOSTILE.to_owned())),
+                _ => meeting.gather(&()),
+            });
+        let mismatch = Presence::establish(&node, ("table", "other"), None, None, |meeting| {
+            let (peer, theirs) = meeting.gather(&HOSTILE.to_owned())?.remove(0);
+            Err::<(), _>(meeting.mismatch(peer, theirs))
+        });
+        format!("{}; {}", opened.unwrap_err(), mismatch.unwrap_err())
+    });
+    let error = &errors[1];
+    assert_eq!(error.matches(r"\u{1b}[2J\u{7}\r").count(), 3, "{error:?}");
+    assert!(!error.contains(char::is_control), "{error:?}");
 }

@@ -6,9 +6,11 @@ use proptest::test_runner::RngSeed;
 use super::network::Shared;
 use super::rank::{HANDLER, Rank};
 use crate::Tag;
+use crate::buffer::Element;
 use crate::matching::{Context, Member, Round, Topic};
 use crate::protocol::frame::Transfer;
-use crate::protocol::{Credit, Envelope, Header, Lane, Mode};
+use crate::protocol::{Crash, Credit, Envelope, Header, Lane, Mode};
+use crate::{Departure, NodeId};
 
 /// Headers whose numbers are likely to name something, or to be at an edge.
 fn header() -> impl Strategy<Value = Header> {
@@ -20,17 +22,18 @@ fn header() -> impl Strategy<Value = Header> {
             .prop_map(|(sequence, signature)| Topic::Round(Round { sequence, signature })),
     ];
     let context = prop_oneof![8 => Just(Context::FIRST), 1 => Just(Context::LAST)];
-    (0..14, transfer, size, topic, context, any::<(bool, u32)>()).prop_map(
-        |(kind, transfer, size, topic, context, (bulk, count))| match kind {
-            0 => Header::Whole(Envelope::Matched(context, topic)),
+    let element = prop_oneof![3 => Just(0), 1 => 0..16_u8].prop_map(Element::from_bits);
+    (0..15, transfer, size, (topic, element), context, any::<(bool, u32)>()).prop_map(
+        |(kind, transfer, size, (topic, element), context, (bulk, count))| match kind {
+            0 => Header::Whole(Envelope::Matched(context, topic, element)),
             1 => Header::Whole(Envelope::Reply(HANDLER)),
             2 => Header::Begin { envelope: Envelope::Request(HANDLER), transfer, length: size },
             3 => Header::Begin {
-                envelope: Envelope::Matched(context, topic),
+                envelope: Envelope::Matched(context, topic, element),
                 transfer,
                 length: size,
             },
-            4 => Header::Offer { context, topic, transfer, length: size },
+            4 => Header::Offer { context, topic, element, transfer, length: size },
             5 => Header::Data(transfer),
             6 => Header::Lend { transfer, length: size },
             7 => Header::Commit(transfer),
@@ -39,6 +42,10 @@ fn header() -> impl Strategy<Value = Header> {
             10 => Header::Push { transfer, offset: size },
             11 => Header::Refuse(transfer),
             12 => Header::Credit(Lane::Tagged, Credit { messages: count, bytes: size }),
+            13 => Header::Blame(Crash(
+                NodeId(count),
+                if bulk { Departure::Exited } else { Departure::Suspected },
+            )),
             _ => Header::Abort { context, sequence: count },
         },
     )
@@ -85,7 +92,7 @@ proptest! {
     ) {
         let network = Shared::new(seed);
         let (mut rank, peer) = (Rank::new(0, &network), Member(1));
-        let address = (peer, Envelope::Matched(Context::FIRST, Topic::Tag(Tag(0))));
+        let address = (peer, Envelope::Matched(Context::FIRST, Topic::Tag(Tag(0)), Element::OPAQUE));
         let send = rank.send(address, vec![1; 300], (Mode::Synchronous, false));
         let receives = [true, false].map(|is_owned| rank.post(None, None, (300, is_owned)));
         for (header, payload) in frames {

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use super::network::Shared;
 use super::rank::{HANDLER, Held, LIMITS, RANKS, Rank};
 use crate::Tag;
+use crate::buffer::Element;
 use crate::matching::{Context, Member, Topic};
 use crate::protocol::inbound::Body;
 use crate::protocol::{Envelope, Failure, Lane, Mode, Outcome};
@@ -90,7 +91,7 @@ impl World {
         let tag = random.u32(..3).checked_sub(1);
         let envelope = match tag {
             None => Envelope::Request(HANDLER),
-            Some(tag) => Envelope::Matched(Context::FIRST, Topic::Tag(Tag(tag))),
+            Some(tag) => Envelope::Matched(Context::FIRST, Topic::Tag(Tag(tag)), Element::OPAQUE),
         };
         let mode =
             if tag.is_some() && random.u8(..8) == 0 { Mode::Synchronous } else { Mode::Standard };

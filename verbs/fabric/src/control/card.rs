@@ -52,6 +52,10 @@ impl Card {
         self.kernel == other.kernel
     }
 
+    pub(super) fn shares_process_with(&self, other: &Self) -> bool {
+        self.shares_host_with(other) && self.pid == other.pid
+    }
+
     pub(super) fn is_of_another_job_than(&self, other: &Self) -> bool {
         self.job.zip(other.job).is_some_and(|(ours, theirs)| ours != theirs)
     }

@@ -9,6 +9,9 @@
 //!
 //! The caller proves itself first, so a stranger who connects gets nothing to test guesses on.
 //! The greeting's layout can never change.
+//!
+//! With no key, anybody can seal. A node is then admitted only over a Unix socket, where the kernel
+//! tells each end who the other is: over TCP the verdict refers the caller there.
 
 use std::io;
 use std::net::SocketAddr;
@@ -21,25 +24,31 @@ use serde::{Deserialize, Serialize};
 
 use super::card::Card;
 use super::key::{Key, Proof, random};
-use super::wire::{Wire, decode, encode};
+use super::wire::{Wire, decode, encode, is_same_user};
 use crate::NodeId;
+use crate::text::printable;
 
 const MAGIC: [u8; 8] = *b"farside\0";
-const VERSIONS: RangeInclusive<u16> = 1..=1;
+const VERSIONS: RangeInclusive<u16> = 2..=2;
 /// The most that is read from someone who has proved nothing yet.
 const MAX_MESSAGE: usize = 1024;
 
-/// Names one data stream that a node expects from a member.
+pub(super) const OTHER_USER: &str = "with no key, only processes of one user on one host can join \
+                                     each other; set FARSIDE_KEY to the same secret everywhere";
+
+/// Names one data stream that a node expects from a member. Only that member can know it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Ticket(pub(super) u64);
+pub(crate) struct Ticket(pub(super) u128);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Purpose {
     Join,
+    /// To join the job that the callee is forming as rank 0, and not one that it has formed.
+    Launch,
     Stream(Ticket),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Request {
     pub(super) caller: Card,
     pub(super) callee: NodeId,
@@ -51,6 +60,10 @@ pub(super) enum Verdict {
     Welcome(Card),
     /// The callee is dialling the caller too, and its call is the one to keep.
     Crossed,
+    /// The callee is in an earlier job, and its next one may be the caller's.
+    Later,
+    /// The callee has no key, so the caller must dial its Unix socket.
+    Referral(Card),
     Refused(String),
 }
 
@@ -143,44 +156,60 @@ fn check_greeting(bytes: &[u8]) -> Result<(), DialError> {
 pub(crate) struct Dial {
     wire: Wire,
     transcript: Transcript,
-    /// Until it is sent.
-    request: Option<Request>,
+    request: Request,
+    /// Whether a welcome shows that the callee may be a member.
+    can_trust: bool,
 }
 
 impl Dial {
     pub(super) fn tcp(address: SocketAddr, key: &Key, request: Request) -> io::Result<Self> {
-        Self::start(Wire::connect(address)?, key, request)
+        // A stream goes to the address of one that is a member already.
+        let can_trust = !key.is_blank() || matches!(request.purpose, Purpose::Stream(_));
+        Self::start(Wire::connect(address)?, key, request, can_trust)
     }
 
     pub(super) fn unix(callee: &Card, key: &Key, request: Request) -> io::Result<Self> {
-        Self::start(Wire::new(UnixStream::connect_addr(&callee.local_address()?)?), key, request)
+        let wire = Wire::new(UnixStream::connect_addr(&callee.local_address()?)?);
+        let can_trust = !key.is_blank() || is_same_user(&wire);
+        Self::start(wire, key, request, can_trust)
     }
 
-    fn start(mut wire: Wire, key: &Key, request: Request) -> io::Result<Self> {
+    fn start(mut wire: Wire, key: &Key, request: Request, can_trust: bool) -> io::Result<Self> {
         let ours = greeting(VERSIONS)?;
         wire.send(&ours)?;
         let transcript = Transcript { key: key.clone(), greetings: [ours, Vec::new()] };
-        Ok(Self { wire, transcript, request: Some(request) })
+        Ok(Self { wire, transcript, request, can_trust })
     }
 
     /// Gives the callee's card once it has welcomed us.
     pub(crate) fn poll(&mut self) -> Result<Option<Card>, DialError> {
         self.wire.flush()?;
         let Some(message) = self.wire.receive(MAX_MESSAGE)? else { return Ok(None) };
-        if let Some(request) = self.request.take() {
+        if self.transcript.greetings[1].is_empty() {
             if message == self.transcript.greetings[0] {
                 // Dialling a free local port can connect a socket to itself.
                 return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
             }
             check_greeting(&message)?;
             self.transcript.greetings[1] = message;
-            self.wire.send(&self.transcript.seal(Transcript::REQUEST, &request))?;
+            self.wire.send(&self.transcript.seal(Transcript::REQUEST, &self.request))?;
             return Ok(None);
         }
         match self.transcript.open(Transcript::VERDICT, &message)? {
-            Verdict::Welcome(card) => Ok(Some(card)),
+            Verdict::Welcome(card) if self.can_trust => Ok(Some(card)),
+            Verdict::Welcome(_) => Err(DialError::Refused(OTHER_USER.to_owned())),
+            Verdict::Referral(card) => {
+                let dial = Self::unix(&card, &self.transcript.key, self.request.clone());
+                // It may also have just left, as the root of an earlier job does.
+                *self = dial.map_err(|error| match error.kind() {
+                    io::ErrorKind::ConnectionRefused => io::Error::other(OTHER_USER),
+                    _ => error,
+                })?;
+                Ok(None)
+            }
             Verdict::Crossed => Err(io::Error::other("it is dialling this node").into()),
-            Verdict::Refused(reason) => Err(DialError::Refused(reason)),
+            Verdict::Later => Err(io::Error::other("it is in a job that has formed").into()),
+            Verdict::Refused(reason) => Err(DialError::Refused(printable(&reason))),
         }
     }
 
@@ -199,6 +228,11 @@ pub(super) struct Answer {
 impl Answer {
     pub(super) fn new(wire: Wire, key: &Key) -> Self {
         Self { wire, transcript: Transcript { key: key.clone(), greetings: Default::default() } }
+    }
+
+    /// For a caller on a Unix socket.
+    pub(super) fn is_same_user(&self) -> bool {
+        is_same_user(&self.wire)
     }
 
     /// Gives the request once the caller has proved itself.

@@ -8,7 +8,10 @@ use crate::Result;
 use crate::error::During;
 
 #[derive(Clone)]
-pub(crate) struct Key([u8; 32]);
+pub(crate) struct Key {
+    bytes: [u8; 32],
+    is_blank: bool,
+}
 
 /// Shows that whoever wrote some bytes holds the key.
 #[derive(Debug, Serialize, Deserialize)]
@@ -16,7 +19,13 @@ pub(super) struct Proof([u8; 32]);
 
 impl Key {
     pub(crate) fn from_phrase(phrase: &str) -> Self {
-        Self(blake3::derive_key("farside job key", phrase.as_bytes()))
+        let bytes = blake3::derive_key("farside job key", phrase.as_bytes());
+        Self { bytes, is_blank: phrase.is_empty() }
+    }
+
+    /// Whether anybody could prove that they hold it.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.is_blank
     }
 
     pub(crate) fn random_phrase() -> Result<String> {
@@ -24,7 +33,7 @@ impl Key {
     }
 
     pub(super) fn prove(&self, parts: &[&[u8]]) -> Proof {
-        let mut mac = blake3::Hasher::new_keyed(&self.0);
+        let mut mac = blake3::Hasher::new_keyed(&self.bytes);
         for part in parts {
             mac.update(&(part.len() as u64).to_le_bytes()).update(part);
         }

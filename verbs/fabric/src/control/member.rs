@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -10,17 +10,22 @@ use serde::{Deserialize, Serialize};
 use super::card::Card;
 use super::handshake::Ticket;
 use super::heartbeat::Sentries;
+use super::key::random;
 use super::mailbox::{Mail, Mailbox};
 use super::mesh::News;
 use super::wire::{MAX_MESSAGE, Wire, decode, encode};
 use super::witness::Witnesses;
-use crate::peer::Loss;
-use crate::{Departure, Peer, PeerLost, lock};
+use crate::peer::{KnownFailures, Loss};
+use crate::process::CloseOnFork;
+use crate::{Departure, Peer, PeerLost, Result, lock};
 
 #[derive(Debug)]
 pub(crate) struct Member {
     pub(crate) card: Card,
     fate: OnceLock<PeerLost>,
+    /// Whether the program has removed it. It guards no other data.
+    is_removed: AtomicBool,
+    known_failures: KnownFailures,
     line: Mutex<Line>,
 }
 
@@ -36,8 +41,9 @@ struct Line {
     said_goodbye: bool,
     tallies: [Tally; 2],
     mailboxes: HashMap<String, Mailbox>,
-    streams: HashMap<Ticket, Option<OwnedFd>>,
-    tickets_issued: u64,
+    streams: HashMap<Ticket, Option<CloseOnFork>>,
+    /// It starts at random, since with no key a ticket is all that a stream's caller proves.
+    last_ticket: u128,
     /// Our questions that somebody still wants the answer to.
     answers: HashMap<Ticket, Option<Vec<u8>>>,
 }
@@ -57,6 +63,7 @@ enum Message {
     Question {
         name: String,
         ticket: Ticket,
+        question: Vec<u8>,
     },
     Answer {
         ticket: Ticket,
@@ -107,9 +114,20 @@ impl Farewell {
 }
 
 impl Member {
-    pub(super) fn new(card: Card, wire: Wire) -> Self {
-        let line = Mutex::new(Line { wire: Some(wire), ..Line::default() });
-        Self { card, fate: OnceLock::new(), line }
+    pub(super) fn new(card: Card, wire: Wire, known_failures: KnownFailures) -> Result<Self> {
+        let last_ticket = u128::from_le_bytes(random()?);
+        let line = Mutex::new(Line { wire: Some(wire), last_ticket, ..Line::default() });
+        let (fate, is_removed) = Default::default();
+        Ok(Self { card, fate, is_removed, known_failures, line })
+    }
+
+    pub(crate) fn is_removed(&self) -> bool {
+        self.is_removed.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_removal(&self) {
+        self.is_removed.store(true, Ordering::Relaxed);
+        self.known_failures.insert(self.peer().id());
     }
 
     pub(crate) fn peer(&self) -> Peer {
@@ -125,7 +143,7 @@ impl Member {
     pub(crate) fn lost(&self, Farewell { departure, deed, after }: Farewell) -> PeerLost {
         let Card { peer, pid, host, .. } = &self.card;
         let story = format!("{peer} (pid {pid} on {host}) {deed}");
-        PeerLost::new(Loss { peer: *peer, departure, story }, after)
+        PeerLost::new(Loss { peer: *peer, departure, story }, after, &self.known_failures)
     }
 
     /// Reads and writes what the socket allows, and says whom that concerns.
@@ -148,8 +166,8 @@ impl Member {
                     news = news.max(Some(if leaving { News::Departure } else { News::Any }));
                     line.with_mailbox(&name, |mailbox| mailbox.deliver(mail));
                 }
-                Ok(Some(Message::Question { name, ticket })) => {
-                    let testimony = witnesses.testify(&name, self.peer());
+                Ok(Some(Message::Question { name, ticket, question })) => {
+                    let testimony = witnesses.testify(&name, self.peer(), &question);
                     line.send(&Message::Answer { ticket, testimony });
                 }
                 Ok(Some(Message::Answer { ticket, testimony })) => {
@@ -258,11 +276,15 @@ impl Member {
     }
 
     /// Puts a question to the member's witness for `name`. End it with `take_answer`.
-    pub(crate) fn ask(&self, name: &str) -> Ticket {
+    pub(crate) fn ask(&self, name: &str, question: &[u8]) -> Ticket {
         let mut line = lock(&self.line);
         let ticket = line.issue_ticket();
         line.answers.insert(ticket, None);
-        line.send(&Message::Question { name: name.to_owned(), ticket });
+        line.send(&Message::Question {
+            name: name.to_owned(),
+            ticket,
+            question: question.to_vec(),
+        });
         ticket
     }
 
@@ -285,11 +307,11 @@ impl Member {
         matches!(lock(&self.line).streams.get(&ticket), Some(None))
     }
 
-    pub(super) fn deliver_stream(&self, ticket: Ticket, socket: OwnedFd) {
+    pub(super) fn deliver_stream(&self, ticket: Ticket, socket: CloseOnFork) {
         lock(&self.line).streams.entry(ticket).and_modify(|slot| *slot = Some(socket));
     }
 
-    pub(crate) fn take_stream(&self, ticket: Ticket) -> Option<OwnedFd> {
+    pub(crate) fn take_stream(&self, ticket: Ticket) -> Option<CloseOnFork> {
         lock(&self.line).streams.get_mut(&ticket)?.take()
     }
 
@@ -309,8 +331,8 @@ fn broken(error: &io::Error) -> Farewell {
 
 impl Line {
     fn issue_ticket(&mut self) -> Ticket {
-        self.tickets_issued += 1;
-        Ticket(self.tickets_issued)
+        self.last_ticket = self.last_ticket.wrapping_add(1);
+        Ticket(self.last_ticket)
     }
 
     fn send(&mut self, message: &Message) {

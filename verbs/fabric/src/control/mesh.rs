@@ -3,18 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, RwLockReadGuard, Weak};
+
+use farside_verbs::Origin;
 
 use super::card::Card;
-use super::handshake::{Answer, Dial, DialError, Purpose, Request, Verdict};
+use super::handshake::{Answer, Dial, DialError, OTHER_USER, Purpose, Request, Verdict};
 use super::key::Key;
 use super::member::{Farewell, Member};
 use super::service::Token;
 use super::wire::Wire;
 use super::witness::{Witness, Witnesses};
 use crate::error::During;
-use crate::peer::Loss;
+use crate::peer::{KnownFailures, Loss};
+use crate::process::{check_origin, hold_off_forks};
 use crate::wait::{Interest, Poller, Signal, Sleeper, Step, wait};
 use crate::{Deadline, Departure, Error, NodeId, Result, Sleep, lock};
 
@@ -22,6 +26,8 @@ use crate::{Deadline, Departure, Error, NodeId, Result, Sleep, lock};
 #[derive(Debug)]
 pub(crate) struct Mesh {
     pub(crate) card: Card,
+    pub(crate) origin: Origin,
+    pub(crate) known_failures: KnownFailures,
     pub(super) key: Key,
     pub(super) poller: Poller,
     pub(super) witnesses: Witnesses,
@@ -40,7 +46,29 @@ struct Roll {
     /// A caller may be waiting for this process to have a descriptor to spare.
     is_starved: bool,
     has_grown: bool,
+    /// This is a rank 0 that waits for the other ranks.
+    is_forming: bool,
     closed: bool,
+}
+
+struct RollGuard<'a> {
+    /// First, so that it is unlocked first.
+    roll: MutexGuard<'a, Roll>,
+    _no_fork: RwLockReadGuard<'static, ()>,
+}
+
+impl Deref for RollGuard<'_> {
+    type Target = Roll;
+
+    fn deref(&self) -> &Roll {
+        &self.roll
+    }
+}
+
+impl DerefMut for RollGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Roll {
+        &mut self.roll
+    }
 }
 
 /// How much something matters. A subscriber hears of its own level and those above.
@@ -52,9 +80,19 @@ pub(crate) enum News {
 
 impl Mesh {
     pub(super) fn new(card: Card, key: Key) -> Result<Self> {
-        let (witnesses, roll, subscribers) = Default::default();
-        let (poller, nudge) = (Poller::new()?, Signal::new()?);
-        Ok(Self { card, key, poller, witnesses, nudge, roll, subscribers })
+        let (known_failures, witnesses, roll, subscribers) = Default::default();
+        let (origin, poller, nudge) = (Origin::here(), Poller::new()?, Signal::new()?);
+        Ok(Self { card, origin, known_failures, key, poller, witnesses, nudge, roll, subscribers })
+    }
+
+    /// Whether to admit a launch's ranks.
+    pub(crate) fn set_forming(&self, is_forming: bool) {
+        self.roll().is_forming = is_forming;
+    }
+
+    /// A forked child may still read it, so no fork finds it locked.
+    fn roll(&self) -> RollGuard<'_> {
+        RollGuard { _no_fork: hold_off_forks(), roll: lock(&self.roll) }
     }
 
     /// Lets `witness` answer for `name`, for as long as it lives.
@@ -64,17 +102,18 @@ impl Mesh {
     }
 
     pub(crate) fn member(&self, id: NodeId) -> Result<Arc<Member>> {
-        lock(&self.roll).members.get(&id).cloned().ok_or(Error::UnknownNode(id))
+        check_origin(self.origin)?;
+        self.roll().members.get(&id).cloned().ok_or(Error::UnknownNode(id))
     }
 
     /// In the order of their ids.
     pub(crate) fn members(&self) -> Vec<Arc<Member>> {
-        lock(&self.roll).members.values().cloned().collect()
+        self.roll().members.values().cloned().collect()
     }
 
     /// Whether a member has come since the last call.
     pub(super) fn take_change(&self) -> bool {
-        std::mem::take(&mut lock(&self.roll).has_grown)
+        std::mem::take(&mut self.roll().has_grown)
     }
 
     /// A failure that the application has not dealt with by removing the node.
@@ -83,7 +122,9 @@ impl Mesh {
     }
 
     pub(crate) fn remove(&self, id: NodeId) -> Result<()> {
-        let member = lock(&self.roll).members.remove(&id).ok_or(Error::UnknownNode(id))?;
+        check_origin(self.origin)?;
+        let member = self.roll().members.remove(&id).ok_or(Error::UnknownNode(id))?;
+        member.note_removal();
         member.dismiss(
             Farewell::new(Departure::Removed, format!("removed {}", self.card.peer), None),
             Farewell::new(Departure::Removed, "was removed from the job", None),
@@ -94,7 +135,7 @@ impl Mesh {
 
     /// Admits nobody from now on, and gives the members.
     pub(super) fn close(&self) -> Vec<Arc<Member>> {
-        lock(&self.roll).closed = true;
+        self.roll().closed = true;
         self.members()
     }
 
@@ -106,23 +147,23 @@ impl Mesh {
 
     /// Why the last caller was turned away, which often explains a node that never arrives.
     pub(crate) fn last_refusal(&self) -> Option<String> {
-        lock(&self.roll).last_refusal.clone()
+        self.roll().last_refusal.clone()
     }
 
     pub(super) fn note_refusal(&self, caller: Option<IpAddr>, reason: &str) {
         let caller = caller.map_or("this host".to_owned(), |ip| ip.to_string());
         let refusal = format!("a caller from {caller} was turned away: {reason}");
         tracing::debug!("{refusal}");
-        lock(&self.roll).last_refusal = Some(refusal);
+        self.roll().last_refusal = Some(refusal);
     }
 
     pub(super) fn note_starvation(&self) {
-        lock(&self.roll).is_starved = true;
+        self.roll().is_starved = true;
     }
 
     /// For one who awaits a caller: fails if there is no descriptor to accept it with.
     pub(crate) fn check_room(&self) -> Result<()> {
-        if std::mem::take(&mut lock(&self.roll).is_starved) {
+        if std::mem::take(&mut self.roll().is_starved) {
             let spare = self.nudge.as_fd().try_clone_to_owned().map(drop);
             // To accept again, or to note again that it cannot.
             self.nudge.raise();
@@ -132,12 +173,17 @@ impl Mesh {
     }
 
     /// Starts a call that will make `id` a member. `None` if it is a live one already.
-    pub(crate) fn call(&self, id: NodeId, address: SocketAddr) -> io::Result<Option<Call<'_>>> {
-        let mut roll = lock(&self.roll);
+    pub(crate) fn call(
+        &self,
+        id: NodeId,
+        address: SocketAddr,
+        purpose: Purpose,
+    ) -> io::Result<Option<Call<'_>>> {
+        let mut roll = self.roll();
         if roll.live(id).is_some() {
             return Ok(None);
         }
-        let dial = Dial::tcp(address, &self.key, self.request(id, Purpose::Join))?;
+        let dial = Dial::tcp(address, &self.key, self.request(id, purpose))?;
         roll.dialling.insert(id);
         Ok(Some(Call { mesh: self, id, address, dial: Some(dial) }))
     }
@@ -158,16 +204,25 @@ impl Mesh {
     pub(super) fn admit(&self, answer: Answer, request: Request, from: Option<IpAddr>) {
         let Request { caller, callee, purpose } = request;
         let (us, them) = (self.card.peer.id(), caller.peer.id());
-        let mut roll = lock(&self.roll);
+        let mut roll = self.roll();
         let known = roll.live(them).cloned();
         let duplicate = known.as_ref().is_some_and(|known| known.peer() != caller.peer);
+        let is_twin = duplicate && known.iter().any(|it| !it.card.shares_process_with(&caller));
         let verdict = match (purpose, &known) {
+            (Purpose::Join | Purpose::Launch, _) if self.key.is_blank() && from.is_some() => {
+                Verdict::Referral(self.card.clone())
+            }
+            _ if self.key.is_blank() && from.is_none() && !answer.is_same_user() => {
+                Verdict::Refused(OTHER_USER.to_owned())
+            }
+            (Purpose::Launch, _) if roll.closed => Verdict::Later,
             _ if roll.closed => Verdict::Refused("it is leaving the job".to_owned()),
             _ if caller.is_of_another_job_than(&self.card) => Verdict::Refused(
                 "the two are in different jobs; give each job its own FARSIDE_ROOT, or all ranks \
                  of one job the same FARSIDE_JOB"
                     .to_owned(),
             ),
+            (Purpose::Launch, _) if !roll.is_forming && !is_twin && callee == us => Verdict::Later,
             _ if them == us || duplicate => {
                 Verdict::Refused(format!("the job already has a node {them}"))
             }
@@ -177,9 +232,9 @@ impl Mesh {
             }
             (Purpose::Stream(_), _) => Verdict::Refused("it expects no such stream".to_owned()),
             // When two nodes dial each other, the call from the higher id is kept.
-            (Purpose::Join, Some(_)) => Verdict::Crossed,
-            (Purpose::Join, None) if us > them && roll.dialling.contains(&them) => Verdict::Crossed,
-            (Purpose::Join, None) => Verdict::Welcome(self.card.clone()),
+            (_, Some(_)) => Verdict::Crossed,
+            (_, None) if us > them && roll.dialling.contains(&them) => Verdict::Crossed,
+            (_, None) => Verdict::Welcome(self.card.clone()),
         };
         // A caller that has hung up meanwhile needs no more.
         let Ok(wire) = answer.conclude(&verdict) else { return };
@@ -196,7 +251,7 @@ impl Mesh {
                 drop(roll);
                 return self.note_refusal(from, &reason);
             }
-            (Verdict::Crossed, ..) => return,
+            (Verdict::Crossed | Verdict::Later | Verdict::Referral(_), ..) => return,
         }
         self.announce(News::Any);
     }
@@ -208,13 +263,14 @@ impl Mesh {
         }
         let id = card.peer.id();
         self.poller.watch_as(&wire, Interest::Both, Token::Member(id).into())?;
-        roll.members.insert(id, Arc::new(Member::new(card, wire)));
+        roll.members.insert(id, Arc::new(Member::new(card, wire, self.known_failures.clone())?));
         roll.has_grown = true;
         Ok(())
     }
 
     /// A signal that is raised now, and again at all such news.
     pub(crate) fn subscribe(&self, level: News) -> Result<Arc<Signal>> {
+        check_origin(self.origin)?;
         let signal = Arc::new(Signal::new()?);
         signal.raise();
         let mut subscribers = lock(&self.subscribers);
@@ -275,7 +331,7 @@ impl Call<'_> {
             return Ok(false);
         };
         let at = Some(self.address.ip());
-        (self.mesh.enrol(&mut lock(&self.mesh.roll), card, at, dial.into_wire()))
+        (self.mesh.enrol(&mut self.mesh.roll(), card, at, dial.into_wire()))
             .map_err(|error| DialError::Refused(error.to_string()))?;
         self.mesh.announce(News::Any);
         Ok(true)
@@ -284,7 +340,7 @@ impl Call<'_> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        lock(&self.mesh.roll).dialling.remove(&self.id);
+        self.mesh.roll().dialling.remove(&self.id);
     }
 }
 

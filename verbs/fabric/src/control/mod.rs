@@ -1,4 +1,4 @@
-//! The control mesh: one authenticated TCP connection between each two nodes, which carries
+//! The control mesh: one authenticated connection between each two nodes, which carries
 //! set-up, barriers and heartbeats, and never data.
 
 mod card;
@@ -14,10 +14,10 @@ mod witness;
 
 pub(crate) use card::JobId;
 pub(crate) use handshake::{Dial, DialError, Purpose, Ticket};
-pub(crate) use key::Key;
+pub(crate) use key::{Key, random};
 pub(crate) use member::{Farewell, Member, Rendezvous};
 pub(crate) use mesh::{Mesh, News};
-pub(crate) use service::Service;
-pub(crate) use wire::{MAX_MESSAGE, receive_some, send_some};
+pub(crate) use service::{Service, announce_exit};
+pub(crate) use wire::{MAX_MESSAGE, is_same_user, receive_some, send_some};
 pub use wire::{decode, encode};
 pub use witness::Witness;

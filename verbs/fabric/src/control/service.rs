@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::os::unix::net::UnixListener;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -16,13 +16,26 @@ use super::member::Farewell;
 use super::mesh::Mesh;
 use super::wire::Wire;
 use crate::error::During;
+use crate::process::{CloseOnFork, PerProcess};
 use crate::wait::{Interest, Signal};
-use crate::{Deadline, NodeId, Result, Sleep};
+use crate::{Deadline, Departure, NodeId, Result, Sleep};
 
 /// Callers that have proved nothing yet. Past this the oldest is dropped; a member dials again.
 const MAX_CALLERS: usize = 128;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_secs(2);
+
+static MESHES: PerProcess<Vec<Weak<Mesh>>> = PerProcess::new();
+
+/// Tells the members of every node that this process exits, ahead of its end.
+pub(crate) fn announce_exit() {
+    let meshes: Vec<_> = MESHES.lock().iter().filter_map(Weak::upgrade).collect();
+    for mesh in meshes {
+        let deed = "exited without leaving the job";
+        let farewell = Farewell::new(Departure::Exited, deed, mesh.first_failure());
+        mesh.close().iter().for_each(|member| member.say_goodbye(farewell.clone()));
+    }
+}
 
 /// A running mesh. Dropping it leaves the job.
 #[derive(Debug)]
@@ -43,9 +56,11 @@ impl Service {
     ) -> Result<Self> {
         let tcp = (TcpListener::bind(at).map_err(with_cure))
             .during(format_args!("listen on {at} as node {id}"))?;
+        let tcp = CloseOnFork::new(tcp);
         let card = Card::new(id, job, tcp.local_addr().during("listen")?)?;
         let mesh = Arc::new(Mesh::new(card, key)?);
         let unix = (mesh.card.local_address().and_then(|name| UnixListener::bind_addr(&name)))
+            .map(CloseOnFork::new)
             .during("listen on a Unix socket")?;
         tcp.set_nonblocking(true).and(unix.set_nonblocking(true)).during("listen")?;
         let stop = Arc::new(Signal::new()?);
@@ -66,6 +81,9 @@ impl Service {
         let thread = (thread::Builder::new().name("farside-control".to_owned()))
             .spawn(move || worker.run(&stopped))
             .during("start the control thread")?;
+        let mut meshes = MESHES.lock();
+        meshes.retain(|other| other.strong_count() > 0);
+        meshes.push(Arc::downgrade(&mesh));
         Ok(Self { mesh, linger: LINGER.into(), stop, thread: Some(thread) })
     }
 }
@@ -127,8 +145,8 @@ impl From<u64> for Token {
 
 struct Worker {
     mesh: Arc<Mesh>,
-    tcp: TcpListener,
-    unix: UnixListener,
+    tcp: CloseOnFork<TcpListener>,
+    unix: CloseOnFork<UnixListener>,
     callers: BTreeMap<u64, Caller>,
     callers_seen: u64,
     heartbeat: Heartbeat,

@@ -8,8 +8,11 @@ use nix::errno::Errno;
 use nix::sys::socket::{
     self, AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, SockaddrStorage, sockopt,
 };
+use nix::unistd::geteuid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::process::CloseOnFork;
 
 /// The longest message between members.
 pub(crate) const MAX_MESSAGE: usize = 16 << 20;
@@ -17,14 +20,14 @@ const PREFIX: usize = size_of::<u32>();
 
 #[derive(Debug)]
 pub(crate) struct Wire {
-    socket: OwnedFd,
+    socket: CloseOnFork,
     unsent: Vec<u8>,
     partial: Vec<u8>,
 }
 
 impl Wire {
     pub(super) fn new(socket: impl Into<OwnedFd>) -> Self {
-        Self { socket: socket.into(), unsent: Vec::new(), partial: Vec::new() }
+        Self { socket: CloseOnFork::new(socket.into()), unsent: Vec::new(), partial: Vec::new() }
     }
 
     /// Starts to connect. A later `flush` reports the failure.
@@ -73,13 +76,13 @@ impl Wire {
         }
     }
 
-    /// Ends the connection even if a forked child still holds the descriptor.
+    /// Ends the connection even if a child that has yet to `exec` holds the descriptor.
     pub(super) fn hang_up(self) {
         // Fails only if it has ended already.
         let _ = socket::shutdown(self.socket.as_raw_fd(), Shutdown::Both);
     }
 
-    pub(crate) fn into_socket(self) -> OwnedFd {
+    pub(crate) fn into_socket(self) -> CloseOnFork {
         self.socket
     }
 }
@@ -88,6 +91,12 @@ impl AsFd for Wire {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
+}
+
+/// Whether the kernel says that our own user is at the other end of a Unix socket.
+pub(crate) fn is_same_user(socket: &impl AsFd) -> bool {
+    socket::getsockopt(socket, sockopt::PeerCredentials)
+        .is_ok_and(|it| it.uid() == geteuid().as_raw())
 }
 
 /// Sends until all is sent or the socket is full, and says how much went.

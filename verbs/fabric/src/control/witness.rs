@@ -12,7 +12,7 @@ pub trait Witness: Send + Sync {
     fn observe(&self) -> bool;
 
     /// The answer to a member's question.
-    fn testify(&self, asker: Peer) -> Vec<u8>;
+    fn testify(&self, asker: Peer, question: &[u8]) -> Vec<u8>;
 }
 
 /// By the name that they answer for.
@@ -35,8 +35,8 @@ impl Witnesses {
         witnesses.values().filter_map(Weak::upgrade).map(|witness| period(witness.observe())).min()
     }
 
-    pub(super) fn testify(&self, name: &str, asker: Peer) -> Vec<u8> {
+    pub(super) fn testify(&self, name: &str, asker: Peer, question: &[u8]) -> Vec<u8> {
         let witness = lock(&self.0).get(name).and_then(Weak::upgrade);
-        witness.map(|witness| witness.testify(asker)).unwrap_or_default()
+        witness.map(|witness| witness.testify(asker, question)).unwrap_or_default()
     }
 }

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
+
+use farside_verbs::ProcessBound;
 
 use super::cluster::Cluster;
 use super::launcher::Launch;
+use super::parent::Turn;
 use super::{Node, Shared, join};
 use crate::control::{JobId, Key, Service};
 use crate::rdma::Adapter;
@@ -37,7 +40,7 @@ impl NodeBuilder {
     /// The secret that a node must prove it knows (`FARSIDE_KEY`).
     ///
     /// A job that reaches beyond loopback needs one; a local launch makes its own. Without one,
-    /// any process on this host can join.
+    /// only this user's processes on this host can join.
     pub fn key(mut self, secret: impl Into<String>) -> Self {
         self.key = Some(secret.into());
         self
@@ -88,9 +91,16 @@ impl NodeBuilder {
     /// As [`from_env`](Self::from_env) under a launcher. Otherwise becomes node 0 of `size`, and
     /// starts the others as copies of this program with the same arguments.
     ///
-    /// The copies run `main` from its start, so call this once and early.
+    /// The copies run `main` from its start, so call this early. They go on to the program's next
+    /// job, if it has one of the same size. All calls must come from one thread, so a test that
+    /// calls this needs a process of its own.
+    ///
+    /// When this process exits it waits for the copies, and it fails if one has failed without
+    /// the program being told.
     pub fn from_env_or_spawn(self, size: u32) -> Result<Node> {
-        match Launch::from_env()? {
+        let launch = Launch::from_env()?;
+        let _turn = Turn::take(launch.as_ref().and_then(|launch| launch.parent.as_ref()))?;
+        match launch {
             Some(launch) => join::launched(self, &launch),
             None => join::spawned(self, size),
         }
@@ -157,15 +167,16 @@ impl NodeBuilder {
         crate::shm::prepare_process();
         crate::wait::prepare_threads();
         let key = Key::from_phrase(secret.as_deref().unwrap_or_default());
-        Ok(Node(Arc::new(Shared {
+        Ok(Node(Arc::new(ProcessBound::new(Shared {
             rdma_adapter: Adapter::new(settings.rdma.as_ref())?,
             service: Service::start((id, self.job), address, key, settings.peer_timeout)?,
             settings,
             has_key: secret.is_some(),
             open_names: Mutex::default(),
             pump: Mutex::default(),
-            copies: Mutex::default(),
-        })))
+            own_transports: Mutex::default(),
+            lead: OnceLock::new(),
+        }))))
     }
 
     /// Spaces around a key are not part of it, and a blank key is none.

@@ -6,16 +6,16 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self as unix, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
 
-use crate::control::{JobId, decode, encode};
+use crate::control::{JobId, decode, encode, is_same_user};
 use crate::error::During;
+use crate::process::CloseOnFork;
 use crate::{Deadline, Error, Result};
 
 /// Hands rank 0's address and the key to processes of the same user.
 pub(super) struct Desk {
-    listener: UnixListener,
+    listener: CloseOnFork<UnixListener>,
     directions: Vec<u8>,
 }
 
@@ -30,12 +30,12 @@ impl Desk {
                     .to_owned(),
             ));
         }
-        let listener = listener.during("listen for this job's other ranks")?;
+        let listener = CloseOnFork::new(listener.during("listen for this job's other ranks")?);
         Ok(Self { listener, directions: encode(&(root, key)) })
     }
 
     pub(super) fn serve(&self) {
-        for mut stream in self.listener.incoming().map_while(Result::ok).filter(same_user) {
+        for mut stream in self.listener.incoming().map_while(Result::ok).filter(is_same_user) {
             // A rank that has died meanwhile is reported as one that never arrived.
             let _ = stream.write_all(&self.directions);
         }
@@ -69,15 +69,11 @@ fn address(job: JobId) -> io::Result<unix::SocketAddr> {
 }
 
 fn read_directions(mut stream: UnixStream, timeout: Duration) -> io::Result<(SocketAddr, String)> {
-    if !same_user(&stream) {
+    if !is_same_user(&stream) {
         return Err(io::Error::other("another user holds this job's socket"));
     }
     let mut directions = Vec::new();
     stream.set_read_timeout(Some(timeout))?;
     stream.read_to_end(&mut directions)?;
     decode(&directions)
-}
-
-fn same_user(stream: &UnixStream) -> bool {
-    getsockopt(stream, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
 }

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::builder::check_key;
-use super::copies::Copies;
+use super::copies::{self, Lead};
 use super::desk::Desk;
 use super::launcher::Launch;
 use super::{Node, NodeBuilder, name_nodes, worst};
-use crate::control::{Key, decode, encode};
+use crate::control::{Key, Purpose, decode, encode};
 use crate::error::During;
-use crate::{Deadline, Error, NodeId, Result, Sleep, lock};
+use crate::{Deadline, Error, NodeId, Result, Sleep};
 
 const ROOT: NodeId = NodeId(0);
 /// The name under which the root posts every rank's address.
@@ -50,20 +50,14 @@ pub(super) fn mapped(
 pub(super) fn spawned(builder: NodeBuilder, size: u32) -> Result<Node> {
     check_size(size as usize)?;
     check_descriptors(size as usize)?;
-    let deadline = deadline(&builder)?;
+    let mut deadline = deadline(&builder)?;
     // The copies run the same builder, so a key that it sets is theirs too.
     let key = builder.secret()?.map_or_else(Key::random_phrase, Ok)?;
     let node = builder.key(&key).alone(ROOT)?;
-    let mut copies = Copies::start(size, node.address(), &key)?;
-    lead(&node, size, deadline, || {
-        let running = copies.running()?;
-        match (1..size).map(NodeId).find(|id| !running.contains(id)) {
-            Some(id) => Err(Error::Misuse(format!("node {id} exited before it joined the job"))),
-            None => Ok(()),
-        }
-    })?;
-    copies.joined(node.mesh().clone());
-    *lock(&node.0.copies) = copies;
+    copies::provide(size, &mut deadline)?;
+    lead(&node, size, deadline, || copies::direct(node.address(), &key))
+        .inspect_err(|_| copies::abandon())?;
+    node.0.lead.get_or_init(|| Lead::new(node.mesh()));
     node.barrier(deadline)?;
     Ok(node)
 }
@@ -73,11 +67,16 @@ pub(super) fn launched(builder: NodeBuilder, launch: &Launch) -> Result<Node> {
     check_descriptors(size as usize)?;
     let builder = builder.in_job(job);
     let mut deadline = deadline(&builder)?;
-    let node = match (id, root) {
-        (ROOT, Some(root)) => {
+    launch.claim()?;
+    let node = match (id, root, &launch.parent) {
+        (.., Some(parent)) => {
+            let (root, key) = parent.next_job(&mut deadline)?;
+            follow(builder.key(key), launch, root, deadline)?
+        }
+        (ROOT, Some(root), _) => {
             form(builder.start(ROOT, root)?, |node| lead(node, size, deadline, || Ok(())))?
         }
-        (ROOT, None) => {
+        (ROOT, None, _) => {
             let key = Key::random_phrase()?;
             let node = builder.key(&key).alone(ROOT)?;
             let open = || Desk::open(launch.job_on_host()?, node.address(), &key);
@@ -88,8 +87,8 @@ pub(super) fn launched(builder: NodeBuilder, launch: &Launch) -> Result<Node> {
             };
             form(node, |node| lead(node, size, deadline, serve))?
         }
-        (_, Some(root)) => follow(builder, launch, root, deadline)?,
-        (_, None) => {
+        (_, Some(root), _) => follow(builder, launch, root, deadline)?,
+        (_, None, _) => {
             let (root, key) = Desk::ask(launch.job_on_host()?, &mut deadline)?;
             follow(builder.key(key), launch, root, deadline)?
         }
@@ -112,10 +111,12 @@ fn lead(
     mut deadline: Deadline,
     mut meanwhile: impl FnMut() -> Result<()>,
 ) -> Result<()> {
+    node.mesh().set_forming(true);
     await_members(node, (0..size).map(NodeId), &mut deadline, || {
         meanwhile()?;
         nobody_lost(node)
     })?;
+    node.mesh().set_forming(false);
     let members = node.mesh().members();
     let directory: Vec<_> = members.iter().map(|member| member.card.address).collect();
     members.iter().for_each(|member| member.post(DIRECTORY, encode(&(size, &directory))));
@@ -130,7 +131,7 @@ fn follow(
 ) -> Result<Node> {
     check_key(builder.secret()?.is_some(), root)?;
     let node = builder.beside(root).start(id, (interface_towards(root)?, 0).into())?;
-    node.add_node(ROOT, root, deadline)?;
+    node.dial((ROOT, root), Purpose::Launch, deadline, || Ok(()))?;
     form(node, |node| {
         let directory = await_directory(node, size)?;
         let mut deadline = Deadline::from(node.join_timeout()).started(Instant::now());
@@ -139,7 +140,7 @@ fn follow(
                 // The root saw it on its own host, which we know by another address.
                 address.set_ip(root.ip());
             }
-            node.add_node_unless(lower, address, deadline, || nobody_lost(node))?;
+            node.dial((lower, address), Purpose::Join, deadline, || nobody_lost(node))?;
         }
         await_members(node, (0..size).map(NodeId), &mut deadline, || nobody_lost(node))
     })

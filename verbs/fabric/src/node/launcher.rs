@@ -3,9 +3,16 @@
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
-use std::{env, fs};
+use std::sync::OnceLock;
+use std::{env, fs, iter};
 
+use farside_verbs::Origin;
+use memmap2::MmapOptions;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::parent::Parent;
 use crate::control::JobId;
+use crate::error::During;
 use crate::settings::{self, variable};
 use crate::{Error, NodeId, Result};
 
@@ -52,6 +59,12 @@ const SLURM_STEP: &str = "SLURM_STEP_ID";
 /// The shell that `salloc` opens looks like a step of one task, but has this id.
 const SLURM_INTERACTIVE_STEP: &str = "4294967290";
 
+/// The name of a mapping by which a process shows its children that the rank's variables, which
+/// they inherit, are its own. Changing the environment is not safe in a process with threads.
+const CLAIM: &str = "farside-rank";
+/// Who has made it, and for which values of the variables.
+static CLAIMANT: OnceLock<(Origin, JobId)> = OnceLock::new();
+
 #[derive(Debug)]
 pub(super) struct Launch {
     pub(super) id: NodeId,
@@ -59,6 +72,8 @@ pub(super) struct Launch {
     pub(super) root: Option<SocketAddr>,
     /// `None` if neither the user nor the launcher names the job.
     pub(super) job: Option<JobId>,
+    /// Set in a copy that `from_env_or_spawn` has started.
+    pub(super) parent: Option<Parent>,
     launcher: &'static Launcher,
 }
 
@@ -81,9 +96,23 @@ impl Launch {
                 None => launcher.job.iter().copied().filter_map(value).collect(),
             };
             let job = (!name.is_empty()).then(|| JobId::of(&name));
-            return Ok(Some(Self { id, size, root, job, launcher }));
+            let is_copy = launcher.rank == settings::RANK
+                && !ancestors().take(1).any(|parent| shares(&parent, &[settings::PARENT]));
+            let parent = variable(settings::PARENT, Parent::parse)?.filter(|_| is_copy);
+            return Ok(Some(Self { id, size, root, job, parent, launcher }));
         }
         Ok(None)
+    }
+
+    /// From now on, no child of this process takes itself for this rank.
+    pub(super) fn claim(&self) -> Result<()> {
+        const ACTION: &str = "mark this process as a rank";
+        if CLAIMANT.get().is_none() {
+            let file = memfd_create(CLAIM, MFdFlags::MFD_CLOEXEC).during(ACTION)?;
+            std::mem::forget(MmapOptions::new().len(1).map_raw_read_only(&file).during(ACTION)?);
+            CLAIMANT.get_or_init(|| (Origin::here(), self.launcher.digest()));
+        }
+        Ok(())
     }
 
     /// What this job's ranks on this host share with no other job's.
@@ -106,30 +135,58 @@ impl Launcher {
     fn started_us(&self) -> bool {
         let is_shell = self.rank == SLURM_RANK
             && value(SLURM_STEP).is_some_and(|step| step == SLURM_INTERACTIVE_STEP);
-        value(self.rank).is_some() && value(self.size).is_some() && !is_shell
+        let is_set = value(self.rank).is_some() && value(self.size).is_some();
+        is_set && !is_shell && !self.started_an_ancestor()
+    }
+
+    /// Whether we are only a child of the rank that the variables describe.
+    fn started_an_ancestor(&self) -> bool {
+        if let Some((claimant, _)) = CLAIMANT.get().filter(|(_, digest)| *digest == self.digest()) {
+            return claimant.is_inherited();
+        }
+        // A copy is started with no wrapper, so one that shares its variables is the rank.
+        let is_of_a_copy = self.rank == settings::RANK && value(settings::PARENT).is_some();
+        let is_rank = |pid: &str| {
+            let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+            is_of_a_copy || String::from_utf8_lossy(&maps).contains(&format!("/memfd:{CLAIM} "))
+        };
+        ancestors().take_while(|pid| shares(pid, &self.variables())).any(|pid| is_rank(&pid))
+    }
+
+    /// Those that tell one rank of one job from all others.
+    fn variables(&self) -> Vec<&'static str> {
+        [&[self.rank, self.size, settings::JOB, settings::ROOT, settings::PARENT], self.job]
+            .concat()
+    }
+
+    fn digest(&self) -> JobId {
+        JobId::of(&Vec::from_iter(self.variables().into_iter().map(|name| (name, value(name)))))
     }
 
     /// The nearest ancestor that is not itself this rank, as a wrapper script or profiler is.
     ///
     /// It is known by its id and the time of its start, since containers repeat ids.
     fn process(&self) -> Option<(String, Option<String>)> {
-        const PARENT: usize = 4;
         const START_TIME: usize = 22;
-        let mut pid = "self".to_owned();
-        loop {
-            pid = stat_field(&pid, PARENT).filter(|parent| parent != "0")?;
-            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            let shares = |name: &str| {
-                let ours = value(name).unwrap_or_default();
-                let entry = [name.as_bytes(), b"=", ours.as_bytes()].concat();
-                environment.split(|&byte| byte == 0).any(|theirs| theirs == entry)
-            };
-            if !(shares(self.rank) && shares(self.size)) {
-                let started = stat_field(&pid, START_TIME);
-                return Some((pid, started));
-            }
-        }
+        let pid = ancestors().find(|pid| !shares(pid, &[self.rank, self.size]))?;
+        let started = stat_field(&pid, START_TIME);
+        Some((pid, started))
     }
+}
+
+/// Their process ids, from the parent's on.
+fn ancestors() -> impl Iterator<Item = String> {
+    const PARENT: usize = 4;
+    let parent = |pid: &str| stat_field(pid, PARENT).filter(|parent| parent != "0");
+    iter::successors(parent("self"), move |pid| parent(pid))
+}
+
+/// Whether a process was started with the values that we have for those of `names` that are set.
+fn shares(pid: &str, names: &[&str]) -> bool {
+    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let entry = |name: &&str| Some([name.as_bytes(), b"=", value(name)?.as_bytes()].concat());
+    let is_theirs = |ours: Vec<u8>| environment.split(|&byte| byte == 0).any(|it| it == ours);
+    names.iter().filter_map(entry).all(is_theirs)
 }
 
 /// A field of `/proc/PID/stat` from the third on, numbered as in proc(5).

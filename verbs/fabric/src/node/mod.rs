@@ -6,28 +6,35 @@ mod copies;
 mod desk;
 mod join;
 mod launcher;
+mod parent;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use builder::NodeBuilder;
+use farside_verbs::ProcessBound;
 use nix::libc::EMFILE;
 
-use self::copies::Copies;
-use crate::control::{DialError, Member, Mesh, Rendezvous, Service};
+use self::copies::Lead;
+use crate::control::{DialError, Member, Mesh, Purpose, Rendezvous, Service};
 use crate::error::During;
+use crate::process::check_origin;
 use crate::rdma::Adapter;
 use crate::settings::{self, Settings};
 use crate::tcp::Pump;
+use crate::text::printable;
 use crate::{Deadline, Error, NodeId, Peer, PeerLost, Result, Sleep, lock};
 
 /// This process's place in a job: its id, its peers, and whether they are alive.
 ///
 /// Clones are the same node. It leaves the job when the last clone, and the last window, table or
 /// endpoint made from it, is dropped. [`NodeBuilder`] has the settings.
+///
+/// A node belongs to the process that made it. In a forked child its calls fail, and dropping it
+/// does nothing.
 ///
 /// ```
 /// use farside_fabric::Node;
@@ -42,7 +49,7 @@ use crate::{Deadline, Error, NodeId, Peer, PeerLost, Result, Sleep, lock};
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Node(Arc<Shared>);
+pub struct Node(Arc<ProcessBound<Shared>>);
 
 #[derive(Debug)]
 struct Shared {
@@ -52,14 +59,16 @@ struct Shared {
     open_names: Mutex<BTreeSet<String>>,
     pump: Mutex<Option<Arc<Pump>>>,
     rdma_adapter: Adapter,
+    /// The names of the transports that its endpoints have brought.
+    own_transports: Mutex<BTreeSet<String>>,
     /// After `service`, so that the copies hear us leave before we wait for them.
-    copies: Mutex<Copies>,
+    lead: OnceLock<Lead>,
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
         // We are about to wait for the copies, so we must first learn which of them are stopped.
-        if !lock(&self.copies).is_empty() {
+        if self.lead.get().is_some() {
             self.service.linger = Deadline::NEVER;
         }
     }
@@ -164,14 +173,14 @@ impl Node {
         address: SocketAddr,
         deadline: impl Into<Deadline>,
     ) -> Result<Peer> {
-        self.add_node_unless(id, address, deadline.into(), || Ok(()))
+        self.dial((id, address), Purpose::Join, deadline.into(), || Ok(()))
     }
 
     /// As `add_node`, but gives up as soon as `check` fails.
-    fn add_node_unless(
+    fn dial(
         &self,
-        id: NodeId,
-        address: SocketAddr,
+        (id, address): (NodeId, SocketAddr),
+        purpose: Purpose,
         mut deadline: Deadline,
         check: impl Fn() -> Result<()>,
     ) -> Result<Peer> {
@@ -187,7 +196,7 @@ impl Node {
         let mut attempt = || -> Result<bool, DialError> {
             if call.is_none() && Instant::now() >= redial {
                 redial = Instant::now() + REDIAL;
-                call = mesh.call(id, address)?;
+                call = mesh.call(id, address, purpose)?;
             }
             let Some(mut ongoing) = call.take() else { return Ok(true) };
             let ended = ongoing.poll()?;
@@ -219,7 +228,8 @@ impl Node {
     /// Ends our connection to a member, live or not, and forgets it.
     ///
     /// On both sides, calls that need the other fail with [`Departure::Removed`]. The other
-    /// members keep it until they remove it too.
+    /// members keep it until they remove it too. Once a member that has failed is removed, it no
+    /// longer fails barriers, or an endpoint's waits for a message from anyone.
     ///
     /// [`Departure::Removed`]: crate::Departure::Removed
     pub fn remove_node(&self, id: NodeId) -> Result<()> {
@@ -239,6 +249,7 @@ impl Node {
     }
 
     fn meet(&self, with: &[Arc<Member>], kind: Rendezvous, mut deadline: Deadline) -> Result<()> {
+        check_origin(self.0.origin())?;
         with.iter().for_each(|member| member.arrive(kind));
         let absent = || with.iter().filter(|member| !member.has_arrived(kind));
         let met = self.mesh().wait(&mut deadline, Sleep::UntilWoken, || {
@@ -262,19 +273,21 @@ impl Node {
     }
 
     /// Waits for the copies that [`from_env_or_spawn`](Self::from_env_or_spawn) started here to
-    /// exit, and fails if one did not succeed. On other nodes it returns at once.
+    /// exit or go on to the next job, and fails if one did not succeed. On other nodes it returns
+    /// at once.
     ///
-    /// Dropping the node waits for them too, but cannot report.
+    /// Dropping the node waits for them too, but only for 5 s.
     pub fn wait_for_copies(&self, deadline: impl Into<Deadline>) -> Result<()> {
-        let ended = self.mesh().wait(&mut deadline.into(), Sleep::NAP, || {
-            Ok(lock(&self.0.copies).running()?.is_empty().then_some(()))
-        })?;
-        let running = name_nodes(lock(&self.0.copies).running()?);
+        let running = || self.0.lead.get().map_or(Ok(Vec::new()), |_| copies::running());
+        let ended = (self.mesh())
+            .wait(&mut deadline.into(), Sleep::NAP, || Ok(running()?.is_empty().then_some(())))?;
+        let running = name_nodes(running()?);
         ended.ok_or_else(|| Error::timed_out(format!("{running} to exit")))
     }
 
     /// Where to register the buffers for this node's RDMA links. It opens the device on first use.
     pub fn protection_domain(&self) -> Result<farside_verbs::ProtectionDomain> {
+        check_origin(self.0.origin())?;
         self.0.rdma_adapter.domain()
     }
 
@@ -292,14 +305,21 @@ impl Node {
         if positions.is_empty() {
             return refusal(format!("expected one or more of {}", known.join(", ")));
         }
-        for unknown in allowed.iter().filter(|name| position(name).is_none()) {
-            // It may be the transport of some other endpoint, which `tcp6` is likelier than `tpc`.
-            match settings::misspelt(unknown, known).filter(|&it| !unknown.contains(it)) {
-                Some(meant) => return refusal(format!("did you mean {meant} by {unknown}?")),
-                None => tracing::warn!("passing over transport {unknown:?}, none of {known:?}"),
-            }
-        }
-        Ok(positions)
+        let mut provided = lock(&self.0.own_transports);
+        provided.extend(known.iter().map(|name| name.to_ascii_lowercase()));
+        let Some(unknown) = allowed.iter().find(|it| !provided.contains(&it.to_ascii_lowercase()))
+        else {
+            return Ok(positions);
+        };
+        let (meant, unknown) = (settings::misspelt(unknown, known), printable(unknown));
+        refusal(match meant.filter(|&meant| !unknown.contains(meant)) {
+            Some(meant) => format!("did you mean {meant} by {unknown}?"),
+            None => format!(
+                "no transport is named {unknown}; there are {}, and those of the endpoints that \
+                 this node has opened so far",
+                known.join(", ")
+            ),
+        })
     }
 
     /// How long to wait for the others to open something, unless told otherwise.
@@ -336,9 +356,9 @@ impl Node {
     }
 }
 
-/// Of several losses, the one to report: a failure before the departures that it caused.
+/// Of several losses, the one to report: a failure, then a departure that one caused, then any.
 pub fn worst(losses: impl IntoIterator<Item = PeerLost>) -> Option<PeerLost> {
-    losses.into_iter().min_by_key(|lost| !lost.departure().is_failure())
+    losses.into_iter().min_by_key(|it| (!it.departure().is_failure(), it.first_failure().is_none()))
 }
 
 /// "node 3", or "nodes 1, 2 and 9 more".

@@ -12,7 +12,7 @@ mod pane;
 mod staged;
 
 pub(crate) use adapter::Adapter;
-pub use link::{LinkPayload, Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
+pub use link::{LinkBuffer, LinkPayload, Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
 pub(crate) use pane::open_pane;
 
 pub(crate) mod internal {

@@ -8,6 +8,7 @@ use super::barrier::LightBarrier;
 use super::span::{Flag, Span};
 use super::word::Word;
 use crate::control::{receive_some, send_some};
+use crate::process::CloseOnFork;
 use crate::wait::{Interest, Poller};
 use crate::{Result, Sleep};
 
@@ -108,7 +109,7 @@ impl Doorbell {
 /// A Unix socket, and each side's block of flags in the segment.
 #[derive(Debug)]
 pub(super) struct Socket {
-    socket: OwnedFd,
+    socket: CloseOnFork,
     ours: Flags,
     theirs: Flags,
 }
@@ -120,7 +121,7 @@ struct Flags {
 }
 
 impl Socket {
-    pub(super) fn new(socket: OwnedFd, ours: Span, theirs: Span) -> Self {
+    pub(super) fn new(socket: CloseOnFork, ours: Span, theirs: Span) -> Self {
         let [ours, theirs] = [ours, theirs].map(|block| {
             let (asleep, rest) = block.split_flag();
             Flags { asleep, fenced: rest.split_flag().0 }

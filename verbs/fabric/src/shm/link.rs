@@ -10,6 +10,7 @@ use super::span::Span;
 use crate::control::{decode, encode};
 use crate::error::During;
 use crate::link::{Family, Opening, StreamOpening};
+use crate::process::CloseOnFork;
 use crate::{Error, Node, Peer, Result};
 
 /// Two cache lines, because processors fetch lines in pairs.
@@ -26,7 +27,7 @@ pub(super) struct Link {
 /// The side that is dialled makes the segment, and sends it down the new socket.
 pub(super) struct LinkOpening {
     stream: StreamOpening,
-    socket: Option<OwnedFd>,
+    socket: Option<CloseOnFork>,
     words: usize,
     barrier: LightBarrier,
 }

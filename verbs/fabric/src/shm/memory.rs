@@ -11,6 +11,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+use farside_verbs::Origin;
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 
@@ -26,6 +27,7 @@ pub struct SharedMemory {
     id: MemoryId,
     mapping: Mapping,
     file: File,
+    origin: Origin,
     /// The links that the file has gone down.
     borrowers: Mutex<Vec<Weak<Outlet>>>,
 }
@@ -54,7 +56,13 @@ impl SharedMemory {
         let file = Span::create_file(words)?;
         let mapping = Mapping(Span::map(&file, words)?);
         reserve(&file, 8 * words as i64).during(&action)?;
-        Ok(Self { id: MemoryId::next(), mapping, file, borrowers: Mutex::default() })
+        Ok(Self {
+            id: MemoryId::next(),
+            mapping,
+            file,
+            origin: Origin::here(),
+            borrowers: Mutex::default(),
+        })
     }
 
     /// The address, which starts a page, and the length.
@@ -76,6 +84,10 @@ impl SharedMemory {
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
+        // A forked child shares the pages with its parent, which still needs them.
+        if self.origin.is_inherited() {
+            return;
+        }
         let borrowers = lock(&self.borrowers);
         if borrowers.is_empty() {
             return;

@@ -1,16 +1,17 @@
 //! The sending half of a stream, which takes all of a message or none of it.
 
 use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, sendmsg};
+use nix::sys::socket::{MsgFlags, SockaddrStorage, getpeername, sendmsg};
 
 use super::pump::{Hired, Job, Pump};
 use crate::control::send_some;
 use crate::error::During;
+use crate::process::CloseOnFork;
 use crate::wait::Interest;
 use crate::{Result, lock};
 
@@ -24,7 +25,7 @@ pub(super) struct Outgoing {
 
 #[derive(Debug)]
 struct Stream {
-    socket: OwnedFd,
+    socket: CloseOnFork,
     /// What a full socket did not take of the last message. The pump or the owner sends it.
     rest: Mutex<Vec<u8>>,
     /// Whether `rest` holds anything, so that the usual send takes no lock.
@@ -32,7 +33,7 @@ struct Stream {
 }
 
 impl Outgoing {
-    pub(super) fn new(socket: OwnedFd, pump: Arc<Pump>) -> Result<Self> {
+    pub(super) fn new(socket: CloseOnFork, pump: Arc<Pump>) -> Result<Self> {
         let (rest, has_rest) = Default::default();
         let stream = Arc::new(Stream { socket, rest, has_rest });
         Ok(Self { _hired: pump.hire(stream.clone(), Interest::Write)?, stream })
@@ -73,18 +74,18 @@ impl Outgoing {
 
     /// Whether the peer's kernel has acknowledged every byte.
     pub(super) fn is_drained(&self) -> Result<bool> {
-        nix::ioctl_read_bad!(unacknowledged, nix::libc::TIOCOUTQ, nix::libc::c_int);
-        if self.is_busy()? {
-            return Ok(false);
-        }
-        let mut bytes = 0;
-        // SAFETY: this request writes one `int`, and the descriptor is open.
-        unsafe { unacknowledged(self.stream.socket.as_raw_fd(), &raw mut bytes) }.during(ACTION)?;
-        Ok(bytes == 0)
+        Ok(!self.is_busy()? && self.stream.unacknowledged().during(ACTION)? == 0)
     }
 }
 
 impl Stream {
+    fn unacknowledged(&self) -> nix::Result<nix::libc::c_int> {
+        nix::ioctl_read_bad!(output_queue, nix::libc::TIOCOUTQ, nix::libc::c_int);
+        let mut bytes = 0;
+        // SAFETY: this request writes one `int`, and the descriptor is open.
+        unsafe { output_queue(self.socket.as_raw_fd(), &raw mut bytes) }.map(|_| bytes)
+    }
+
     /// Adds `more` and sends what it can. True if some is left.
     fn send_rest(&self, more: &[&[u8]]) -> io::Result<bool> {
         let mut rest = lock(&self.rest);
@@ -102,6 +103,12 @@ impl Job for Stream {
         // The owner meets the same error at its next send.
         let _ = self.send_rest(&[]);
         false
+    }
+
+    fn is_sending(&self) -> bool {
+        // A connection that was reset has no peer, though it still counts what it could not send.
+        getpeername::<SockaddrStorage>(self.socket.as_raw_fd()).is_ok()
+            && self.send_rest(&[]).is_ok_and(|has_rest| has_rest || self.unacknowledged() != Ok(0))
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex};
 
@@ -17,6 +17,7 @@ use super::pump::{Hired, Job};
 use crate::control::{decode, encode, receive_some, send_some};
 use crate::error::During;
 use crate::link::{Family, Opening, StreamOpening, then};
+use crate::process::CloseOnFork;
 use crate::wait::{Interest, Poller, Signal};
 use crate::window::{AnyPane, Pane};
 use crate::{Attempt, Node, Peer, Result, Sleep, lock};
@@ -125,7 +126,7 @@ impl Pane for TcpPane {
 
 #[derive(Debug)]
 struct Inbox {
-    socket: OwnedFd,
+    socket: CloseOnFork,
     words: Box<[AtomicU64]>,
     /// Until the stream ends or is fenced.
     reader: Mutex<Option<Reader>>,
@@ -201,10 +202,10 @@ impl Reader {
 
 struct TwoStreams {
     openings: [StreamOpening; 2],
-    sockets: [Option<OwnedFd>; 2],
+    sockets: [Option<CloseOnFork>; 2],
 }
 
-impl Opening<[OwnedFd; 2]> for TwoStreams {
+impl Opening<[CloseOnFork; 2]> for TwoStreams {
     fn address(&self) -> Vec<u8> {
         encode(&self.openings.each_ref().map(Opening::address))
     }
@@ -214,7 +215,7 @@ impl Opening<[OwnedFd; 2]> for TwoStreams {
         self.openings.iter_mut().zip(addresses).try_for_each(|(opening, to)| opening.connect(&to))
     }
 
-    fn poll(&mut self) -> Result<Option<[OwnedFd; 2]>> {
+    fn poll(&mut self) -> Result<Option<[CloseOnFork; 2]>> {
         for (opening, socket) in self.openings.iter_mut().zip(&mut self.sockets) {
             if socket.is_none() {
                 *socket = opening.poll()?;

@@ -5,11 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt::Debug;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crate::error::During;
+use crate::process::exit::{self, Exit, Flush};
+use crate::text::print_warning;
 use crate::wait::{Interest, Poller, Signal};
 use crate::{Result, lock};
 
@@ -17,6 +19,11 @@ use crate::{Result, lock};
 pub(super) trait Job: AsFd + Debug + Send + Sync {
     /// Does a bounded share. True if there may be more to do before the socket's next event.
     fn run(&self) -> bool;
+
+    /// Whether it has taken bytes that a live peer has yet to get.
+    fn is_sending(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug)]
@@ -31,6 +38,7 @@ struct Shared {
     poller: Poller,
     stop: Signal,
     jobs: Mutex<HashMap<u64, Arc<dyn Job>>>,
+    warned: Once,
 }
 
 /// Keeps a job with the pump until it is dropped.
@@ -44,7 +52,8 @@ impl Pump {
     pub(crate) fn start() -> Result<Self> {
         let (poller, stop) = (Poller::new()?, Signal::new()?);
         poller.watch(&stop, Interest::Read)?;
-        let shared = Arc::new(Shared { poller, stop, jobs: Mutex::default() });
+        let shared = Arc::new(Shared { poller, stop, jobs: Mutex::default(), warned: Once::new() });
+        exit::flush_first(Arc::<Shared>::downgrade(&shared));
         let theirs = shared.clone();
         let thread = (thread::Builder::new().name("farside-tcp".to_owned()))
             .spawn(move || theirs.run())
@@ -72,6 +81,23 @@ impl Shared {
                 job.is_some_and(|job| job.run())
             });
         }
+    }
+}
+
+/// The kernel would go on sending after our exit, but the peer, told that we are gone, would not go
+/// on reading. With unread input it resets the connection instead.
+impl Flush for Shared {
+    fn flush(&self, exit: Exit) -> bool {
+        /// Nothing here learns that a peer is suspected.
+        const LINGER: Duration = Duration::from_secs(10);
+        let is_sending = lock(&self.jobs).values().any(|job| job.is_sending());
+        let is_late = exit.since.elapsed() > LINGER;
+        if is_sending && is_late {
+            self.warned.call_once(|| {
+                print_warning(format_args!("the exit has waited {LINGER:?} for a peer to read"));
+            });
+        }
+        !is_sending || is_late
     }
 }
 

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use farside_verbs::Origin;
+
 use super::{Poller, Serve, Served, Signal, Sleep};
 use crate::Result;
 use crate::error::During;
@@ -23,6 +25,7 @@ pub struct Attendant {
     stop: Arc<AtomicBool>,
     signal: Arc<Signal>,
     thread: Option<JoinHandle<Box<dyn Any + Send>>>,
+    origin: Origin,
 }
 
 impl Attendant {
@@ -35,7 +38,8 @@ impl Attendant {
             Box::new(served) as Box<dyn Any + Send>
         };
         let thread = thread::Builder::new().name(name.to_owned()).spawn(run);
-        Ok(Self { stop, signal, thread: Some(thread.during(format_args!("start `{name}`"))?) })
+        let thread = Some(thread.during(format_args!("start `{name}`"))?);
+        Ok(Self { stop, signal, thread, origin: Origin::here() })
     }
 
     /// Wakes the thread when it is raised.
@@ -46,6 +50,9 @@ impl Attendant {
 
 impl Drop for Attendant {
     fn drop(&mut self) {
+        if self.origin.is_inherited() {
+            return std::mem::forget(self.thread.take());
+        }
         self.stop.store(true, Ordering::Release);
         self.signal.raise();
         // Its share may be the last. The value is then dropped here, where it can see a panic.

@@ -3,12 +3,13 @@
 //! Memory safety rests on this, so it uses `membarrier`'s private command. The global one can
 //! pass a core over, as `shm/barrier.rs` tells.
 
-use std::sync::LazyLock;
 use std::sync::atomic::{Ordering, compiler_fence, fence};
+use std::sync::{LazyLock, Once};
 
 use nix::libc;
 
 use crate::shm::membarrier;
+use crate::text::warn;
 
 /// How a thread that only has a compiler fence is made to run a real one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +44,12 @@ impl Fences {
         let has_run = self == Self::Own || membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
         if !has_run {
             let cause = std::io::Error::last_os_error();
-            tracing::warn!("membarrier failed, so nothing can pass between threads: {cause}");
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                warn(format_args!(
+                    "membarrier failed, so nothing can pass between threads: {cause}"
+                ));
+            });
         }
         has_run
     }

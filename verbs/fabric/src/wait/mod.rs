@@ -10,6 +10,7 @@ mod tenure;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 
@@ -17,7 +18,8 @@ pub use attendant::Attendant;
 pub(crate) use barrier::prepare_threads;
 pub use farside_verbs::Deadline;
 pub use poller::{Interest, Poller, Signal};
-pub use served::{Borrowed, BorrowedMut, Serve, Served};
+pub use served::{Borrowed, BorrowedMut, Serve, Served, WeakServed};
+pub(crate) use tenure::forget_this_thread;
 
 /// Polls between two looks at the clock. A reply over shared memory comes before the first.
 const POLLS_PER_LOOK: u32 = 128;
@@ -89,6 +91,19 @@ impl<T> From<bool> for Step<T> {
 #[inline(always)]
 pub fn may_spin() -> bool {
     !crowd::is_crowded()
+}
+
+/// Whether only what this thread is waiting on can run the program's code: the process has no other
+/// thread that does, and this one serves nothing else.
+pub fn is_only_thread() -> bool {
+    const INERT: [&[u8]; 2] = [b"farside-control\n", b"farside-tcp\n"];
+    let mut serves_others = false;
+    served::for_each_other(|_| serves_others = true);
+    let name = |task: io::Result<fs::DirEntry>| fs::read(task?.path().join("comm"));
+    let is_active =
+        |name: &io::Result<Vec<u8>>| !name.as_ref().is_ok_and(|it| INERT.contains(&&it[..]));
+    let count = |tasks: fs::ReadDir| tasks.map(name).filter(is_active).count();
+    !serves_others && fs::read_dir("/proc/self/task").is_ok_and(|tasks| count(tasks) == 1)
 }
 
 /// Calls `poll` until it is done, or gives `None` once the deadline has passed.

@@ -9,6 +9,8 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Weak};
 
+use farside_verbs::Origin;
+
 use super::tenure::{Entry, Key, Tenure, Visitor};
 use super::{Poller, Signal, Sleep, Sleeper};
 
@@ -55,6 +57,16 @@ impl<T: Serve> Served<T> {
         Self { key: self.key.duplicate(), shares: self.shares.clone() }
     }
 
+    /// A way to the value that does not keep it alive.
+    pub fn downgrade(&self) -> WeakServed<T> {
+        WeakServed(Arc::downgrade(self.key.tenure()))
+    }
+
+    /// The process that can borrow the value.
+    pub fn origin(&self) -> Origin {
+        self.key.tenure().origin
+    }
+
     /// Whether there is no other share.
     pub fn is_alone(&self) -> bool {
         let alone = Arc::strong_count(&self.shares) == 1;
@@ -64,7 +76,7 @@ impl<T: Serve> Served<T> {
     }
 
     /// `None` if it is being changed further up this thread's stack, or used through another share
-    /// on another thread.
+    /// on another thread, or if this is a forked child.
     #[inline(always)]
     pub fn borrow(&self) -> Option<Borrowed<'_, T>> {
         self.enter(false).map(Borrowed)
@@ -106,12 +118,27 @@ impl<T: Serve> Served<T> {
 
 impl<T: Serve> Drop for Served<T> {
     fn drop(&mut self) {
+        if self.origin().is_inherited() {
+            return std::mem::forget(self.key.tenure().clone());
+        }
         // SAFETY: the field is not used again.
         if Arc::into_inner(unsafe { ManuallyDrop::take(&mut self.shares) }).is_some() {
             // Drop the value here and now, not on whichever thread served it last.
             let value = self.key.enter(true, || true, || ()).and_then(|mut value| value.take());
             drop(value);
         }
+    }
+}
+
+/// Reaches the value of a [`Served`] from any thread, for as long as that has a share.
+#[derive(Debug)]
+pub struct WeakServed<T>(Weak<Tenure<Option<T>>>);
+
+impl<T> WeakServed<T> {
+    /// Borrows the value for a moment. `None` if it is in use, or gone.
+    pub fn visit<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
+        let guest = Visitor::Guest { alone: false, signal: None };
+        self.0.upgrade()?.visit(guest, |value| value.as_mut().map(action))?
     }
 }
 

@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
+use farside_verbs::Origin;
+
 use super::Signal;
 use super::barrier::Fences;
 use crate::lock;
@@ -20,6 +22,8 @@ pub(super) struct Tenure<T> {
     state: Mutex<State>,
     visit_ended: Condvar,
     value: UnsafeCell<T>,
+    /// No other process has the value.
+    pub(super) origin: Origin,
 }
 
 // SAFETY: `value` is reached only from an occupied seat that is not revoked, or in a visit. Those
@@ -64,6 +68,12 @@ impl Thread {
         }
         THREAD.get()
     }
+}
+
+/// For a forked child. Its thread has no seat from now on, so it finds out that a value is not its
+/// own on the slow path, and the fast one need not look.
+pub(crate) fn forget_this_thread() {
+    THREAD.set(Thread::UNNAMED);
 }
 
 impl Seat {
@@ -113,7 +123,8 @@ impl<T> Key<T> {
         let seat = Seat::new(Thread::NOBODY);
         let state =
             Mutex::new(State { seat: seat.clone(), visitor: None, waiting: 0, sleeper: None });
-        let tenure = Tenure { state, visit_ended: Condvar::new(), value: value.into() };
+        let (visit_ended, origin) = (Condvar::new(), Origin::here());
+        let tenure = Tenure { state, visit_ended, value: value.into(), origin };
         Self { tenure: Arc::new(tenure), seat: seat.into() }
     }
 
@@ -159,6 +170,9 @@ impl<T> Key<T> {
 
     #[cold]
     fn sit_down(&self, exclusive: bool, alone: bool) -> Option<(Occupant<'_>, bool)> {
+        if self.tenure.origin.is_inherited() {
+            return None;
+        }
         let (us, mut state) = (Thread::current(), lock(&self.tenure.state));
         if state.visitor == Some(us) {
             return None;
@@ -213,6 +227,9 @@ impl<T> Tenure<T> {
             }
         }
 
+        if self.origin.is_inherited() {
+            return None;
+        }
         let (us, mut state) = (Thread::current(), lock(&self.state));
         let alone = match visitor {
             _ if state.visitor.is_some() || state.waiting > 0 => return None,

@@ -1,5 +1,7 @@
 //! Opening a window together with its peers.
 
+use farside_verbs::ProcessBound;
+
 use super::pane::{self, AnyPane};
 use super::{Seat, Window};
 use crate::link::Opening;
@@ -59,6 +61,7 @@ impl WindowBuilder {
                 agree(meeting)?;
                 connect(meeting, words)
             })?;
+        let (presence, seats) = (ProcessBound::new(presence), ProcessBound::new(seats));
         Ok(Window { presence, seats, words, losses: 0, has_event_loop: false })
     }
 }

@@ -9,12 +9,15 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 pub use builder::WindowBuilder;
+use farside_verbs::ProcessBound;
 use pane::Fault;
 pub(crate) use pane::{AnyPane, Pane};
 
 use crate::node::worst;
 use crate::peer_map::PeerMap;
 use crate::presence::Presence;
+use crate::process::check_origin;
+use crate::text::warn;
 use crate::wait::{Sleeper, Step, wait};
 use crate::{
     Attempt, Deadline, Departure, Driver, Error, Node, NodeId, Peer, PeerLost, Result, Sleep,
@@ -55,8 +58,8 @@ const LINGER: Duration = Duration::from_secs(10);
 /// ```
 pub struct Window {
     /// Before `seats`, so that peers hear that we left before they see their links close.
-    presence: Presence,
-    seats: PeerMap<Seat>,
+    presence: ProcessBound<Presence>,
+    seats: ProcessBound<PeerMap<Seat>>,
     words: usize,
     /// How many seats are lost.
     losses: usize,
@@ -95,13 +98,13 @@ impl Window {
 
     /// How writes reach a peer.
     pub fn transport(&self, peer: NodeId) -> Result<Driver> {
-        Ok(self.seats[self.seats.require(peer)?].driver)
+        Ok(self.seats[self.require(peer)?].driver)
     }
 
     /// The words that `peer` writes.
     #[inline]
     pub fn inbox(&self, peer: NodeId) -> Result<&[AtomicU64]> {
-        Ok(self.inbox_at(self.seats.require(peer)?))
+        Ok(self.inbox_at(self.require(peer)?))
     }
 
     /// Writes `words` into our inbox at `peer`, starting at word `at`.
@@ -109,7 +112,7 @@ impl Window {
         if at.checked_add(words.len()).is_none_or(|end| end > self.words) {
             return Err(Error::OutOfBounds { at, words: words.len(), window: self.words });
         }
-        let position = self.seats.require(peer)?;
+        let position = self.require(peer)?;
         self.refresh();
         let attempt =
             if words.is_empty() { Attempt::Taken } else { self.push(position, at, words)? };
@@ -119,7 +122,7 @@ impl Window {
 
     /// Waits until all that was written to `peer` has landed.
     pub fn flush(&mut self, peer: NodeId, deadline: impl Into<Deadline>) -> Result<()> {
-        let position = self.seats.require(peer)?;
+        let position = self.require(peer)?;
         let flushed = wait(self, &mut deadline.into(), |window| {
             window.refresh();
             match window.poll_flush(position) {
@@ -134,7 +137,7 @@ impl Window {
     /// Gives up on `peer`, live or lost: its inbox stops changing, its flush fails, and it no
     /// longer ends [`wait_until`](Self::wait_until).
     pub fn fence(&mut self, peer: NodeId) -> Result<()> {
-        let position = self.seats.require(peer)?;
+        let position = self.require(peer)?;
         let (label, us) = (self.presence.label(), self.presence.node().as_peer());
         let (ours, theirs) =
             (format!("fenced {us} from {label}"), format!("is fenced from {label}"));
@@ -153,6 +156,7 @@ impl Window {
         deadline: impl Into<Deadline>,
         mut done: impl FnMut(&mut Self) -> bool,
     ) -> Result<()> {
+        check_origin(self.seats.origin())?;
         let outcome = wait(self, &mut deadline.into(), |window| {
             window.refresh();
             // Before `done`, which then sees all that the lost peer wrote.
@@ -173,8 +177,15 @@ impl Window {
     /// For an event loop: after this, look at the inboxes once more, then wait for the window's
     /// [descriptor](AsFd) to turn readable. Fails as [`wait_until`](Self::wait_until) does.
     pub fn arm(&mut self) -> Result<Sleep> {
+        check_origin(self.seats.origin())?;
         let sleep = self.arm_for_good();
         self.obstacle().map_or(Ok(sleep), |lost| Err(lost.into()))
+    }
+
+    /// The position of a peer, for a call that may use its link.
+    #[inline]
+    fn require(&self, peer: NodeId) -> Result<usize> {
+        check_origin(self.seats.origin()).and_then(|()| self.seats.require(peer))
     }
 
     fn arm_panes(&mut self) -> Sleep {
@@ -362,11 +373,20 @@ impl AsRawFd for Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
+        if self.seats.origin().is_inherited() {
+            return;
+        }
         wait(self, &mut LINGER.into(), |window| {
             window.refresh();
             let landing =
                 (0..window.seats.len()).filter(|&n| window.poll_flush(n).is_ok_and(|f| !f));
             if landing.count() == 0 { Step::Done(()) } else { Step::Idle }
+        })
+        .unwrap_or_else(|| {
+            warn(format_args!(
+                "{} closes with writes that have not landed in {LINGER:?}",
+                self.label()
+            ));
         });
     }
 }

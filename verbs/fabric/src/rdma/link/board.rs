@@ -5,17 +5,18 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use farside_verbs::{Buffer, CompletionQueue, Failure, QueuePair, Token};
+use farside_verbs::{Buffer, CompletionQueue, Failure, ProcessBound, QueuePair, Token};
 
 use crate::control::{Mesh, News};
 use crate::error::During;
 use crate::presence::Presence;
+use crate::process::check_origin;
 use crate::wait::Signal;
 use crate::{Error, Peer, PeerLost, Result, lock};
 
 #[derive(Debug)]
 pub(super) struct Board {
-    state: Mutex<State>,
+    state: ProcessBound<Mutex<State>>,
     /// The completion channel, to sleep on without the lock.
     channel: OwnedFd,
     mesh: Arc<Mesh>,
@@ -77,16 +78,18 @@ impl Board {
             cause: None,
             unclaimed: Vec::new(),
         };
-        Ok(Self { state: Mutex::new(state), channel, mesh, peer })
+        Ok(Self { state: ProcessBound::new(Mutex::new(state)), channel, mesh, peer })
     }
 
-    fn lock(&self) -> Locked<'_> {
-        Locked { state: lock(&self.state), unclaimed: Vec::new() }
+    /// Fails only in a forked child.
+    fn lock(&self) -> Result<Locked<'_>> {
+        check_origin(self.state.origin())?;
+        Ok(Locked { state: lock(&self.state), unclaimed: Vec::new() })
     }
 
     /// How many more receives, and how many other requests, can be posted.
     pub(super) fn room(&self) -> Result<(usize, usize)> {
-        let mut state = self.lock();
+        let mut state = self.lock()?;
         state.poll(self.peer)?;
         Ok(state.queue_pair.as_ref().map_or((0, 0), |pair| (pair.receive_room(), pair.send_room())))
     }
@@ -96,7 +99,7 @@ impl Board {
         &self,
         post: impl FnOnce(&mut QueuePair, Token) -> Result<()>,
     ) -> Result<Token> {
-        let state = &mut *self.lock();
+        let state = &mut *self.lock()?;
         // Makes room, also for an owner that never waits.
         state.poll(self.peer)?;
         let (Some(queue_pair), None) = (&mut state.queue_pair, &state.cause) else {
@@ -112,7 +115,10 @@ impl Board {
     ///
     /// A failure stays, and so does its buffer.
     pub(super) fn take(&self, token: Token) -> Option<Result<Option<Buffer>>> {
-        let state = &mut *self.lock();
+        let mut state = match self.lock() {
+            Ok(state) => state,
+            Err(error) => return Some(Err(error)),
+        };
         if state.polling_threads == 0
             && let Err(error) = state.poll(self.peer)
         {
@@ -129,19 +135,19 @@ impl Board {
 
     /// The buffer of a request that has failed.
     pub(super) fn take_buffer(&self, token: Token) -> Option<Buffer> {
-        let mut state = self.lock();
+        let mut state = self.lock().ok()?;
         let slot = state.requests.get_mut(&token)?;
         slot.buffer.take_if(|_| matches!(slot.status, Some(Err(_))))
     }
 
     pub(super) fn forget(&self, token: Token) {
-        let slot = self.lock().requests.remove(&token);
+        let slot = self.lock().map(|mut state| state.requests.remove(&token));
         drop(slot);
     }
 
     /// Passes completions to their owners. True if there were any.
     pub(super) fn poll(&self) -> Result<bool> {
-        self.lock().poll(self.peer)
+        self.lock()?.poll(self.peer)
     }
 
     /// A signal that is raised when a peer is lost.
@@ -152,7 +158,7 @@ impl Board {
     /// Has `signal` raised when the request completes. True if the caller must also poll, for
     /// which the channel is then armed: under this lock, so as to take no event from a new thread.
     pub(super) fn wake_for(&self, token: Token, signal: &Arc<Signal>) -> Result<bool> {
-        let mut state = self.lock();
+        let mut state = self.lock()?;
         state.requests.entry(token).and_modify(|slot| slot.sleeper = Arc::downgrade(signal));
         if state.polling_threads == 0 {
             state.completions.arm()?;
@@ -162,7 +168,7 @@ impl Board {
 
     /// Has the channel turn readable at the next completion. A poll must follow.
     pub(super) fn arm(&self) -> Result<()> {
-        Ok(self.lock().completions.arm()?)
+        Ok(self.lock()?.completions.arm()?)
     }
 
     pub(super) fn channel(&self) -> BorrowedFd<'_> {
@@ -170,21 +176,22 @@ impl Board {
     }
 
     pub(super) fn thread_started(&self) {
-        self.lock().polling_threads += 1;
+        let Ok(mut state) = self.lock() else { return };
+        state.polling_threads += 1;
     }
 
     /// Wakes those who relied on the thread, so that they poll for themselves.
     pub(super) fn thread_stopped(&self) {
-        let mut state = self.lock();
+        let Ok(mut state) = self.lock() else { return };
         state.polling_threads -= 1;
         state.requests.values().for_each(Slot::wake);
     }
 
     pub(super) fn close(&self) {
         // Outside the lock: this may be the last of the node, whose drop waits.
-        let presence = self.lock().presence.take();
+        let presence = self.lock().map(|mut state| state.presence.take());
         drop(presence);
-        let mut state = self.lock();
+        let Ok(mut state) = self.lock() else { return };
         state.queue_pair = None;
         // An owner that polls meets the same error.
         let _ = state.poll(self.peer);

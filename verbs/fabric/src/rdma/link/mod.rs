@@ -11,12 +11,12 @@ use std::sync::atomic::AtomicU64;
 
 pub use builder::RdmaLinkBuilder;
 use farside_verbs::{ExposedRegion, PostError, QueuePair, RemoteRegion, Request, Token};
-pub use payload::LinkPayload;
+pub use payload::{LinkBuffer, LinkPayload};
 pub use pending::Pending;
 pub use thread::PollingThread;
 
 use self::board::Board;
-use self::payload::{LinkBuffer, Source};
+use self::payload::Source;
 use crate::{Error, Node, Peer, Result};
 
 /// A connected queue pair to one peer, and memory on each side that the other reads and writes at

@@ -4,9 +4,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use farside_verbs::Origin;
+
 use super::RdmaLink;
 use super::board::Board;
 use crate::error::During;
+use crate::process::check_origin;
 use crate::wait::{Interest, Poller, Signal, Sleeper, Step, wait};
 use crate::{Deadline, Result, Sleep};
 
@@ -20,6 +23,7 @@ use crate::{Deadline, Result, Sleep};
 pub struct PollingThread {
     stop: Arc<Signal>,
     thread: Option<JoinHandle<Result<()>>>,
+    origin: Origin,
 }
 
 impl PollingThread {
@@ -39,7 +43,7 @@ impl PollingThread {
         let thread = (thread::Builder::new().name("farside-rdma".to_owned()))
             .spawn(move || polled.run(&stopped))
             .during("start the polling thread")?;
-        Ok(Self { stop, thread: Some(thread) })
+        Ok(Self { stop, thread: Some(thread), origin: Origin::here() })
     }
 
     /// Stops the thread. An error means that a completion queue failed, which had ended it early.
@@ -48,6 +52,7 @@ impl PollingThread {
     }
 
     fn join(&mut self) -> Result<()> {
+        check_origin(self.origin).inspect_err(|_| std::mem::forget(self.thread.take()))?;
         self.stop.raise();
         self.thread.take().and_then(|thread| thread.join().ok()).unwrap_or(Ok(()))
     }

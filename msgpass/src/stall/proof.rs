@@ -1,0 +1,128 @@
+//! Proving a deadlock, and ending the waits in it.
+//!
+//! The peers' answers are from different moments. They still make one state of the whole if each
+//! peer had been given exactly the frames that each other had sent it (Chandy and Lamport's
+//! consistent cut). If in that state all wait for each other, and have nothing else to do, they
+//! always will.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use farside_fabric::internal::is_only_thread;
+
+use super::board::{Doing, Frames, Question, Testimony, Verdict, Wait};
+use super::deadlock;
+use super::describe::SHOWN;
+use super::inquiry::{PATIENCE, Testimonies};
+use super::report::{Finding, StallReport};
+use crate::engine::{Engine, Subject};
+use crate::{Error, NodeId};
+
+impl Engine {
+    /// For a wait with no deadline: adds what a proof needs, if only a peer could end it.
+    pub(crate) fn vouch_for(&self, subject: Subject<'_>, wait: &mut Wait) {
+        if !self.protocol.is_at_rest()
+            || self.losses.is_anyone_leaving()
+            || self.promises.is_in_use()
+            || self.protocol.sessions.iter().any(|(_, session)| session.has_deferred_replies())
+        {
+            return;
+        }
+        // A condition may also be about a signal. So it counts only once some member has gone, and
+        // then as it does when all have.
+        if matches!(subject, Subject::Condition(_)) && self.losses.count() > 0 && is_only_thread() {
+            let others = self.protocol.sessions.iter().filter(|(member, _)| *member != self.us);
+            let present = others.filter(|(member, _)| self.losses.of(*member).is_none());
+            wait.needs = vec![present.map(|(member, _)| self.node(member)).collect()];
+        }
+        let frames = self.protocol.sessions.iter().map(|(member, session)| {
+            let traffic = session.link.counters.read();
+            (
+                self.node(member),
+                Frames { sent: traffic.frames_sent, given: traffic.frames_received },
+            )
+        });
+        wait.frames = Some(frames.filter(|(_, frames)| *frames != Frames::default()).collect());
+    }
+
+    /// Asks as few peers as it takes to find that one is free, or that none is.
+    pub(crate) fn prove_deadlock(&self, ours: &Wait, since: Instant) -> Option<Verdict> {
+        let us = self.node(self.us);
+        let mut waits = BTreeMap::from([(us, (ours.clone(), since.elapsed()))]);
+        let knot = loop {
+            let needs =
+                waits.iter().map(|(&node, (wait, _))| (node, wait.proved_needs())).collect();
+            let mut unasked = deadlock::suspects(us, &needs)?;
+            unasked.retain(|node| !waits.contains_key(node));
+            if unasked.is_empty() {
+                break deadlock::find(us, &needs).filter(|knot| knot.nodes.contains(&us))?;
+            }
+            let next: Vec<_> = unasked.into_iter().take(4 * waits.len()).collect();
+            let answers = self.ask_nodes(&next, &Question::Status, &mut PATIENCE.into());
+            waits.extend(next.into_iter().zip(answers).map(|(node, answer)| match answer {
+                Some(Testimony { doing: Doing::Waiting(wait, waited), .. }) => {
+                    (node, (wait, waited))
+                }
+                _ => (node, Default::default()),
+            }));
+        };
+
+        waits.retain(|node, _| knot.nodes.contains(node));
+        let frames = |at: NodeId, with| waits[&at].0.frames.as_ref()?.get(&with).copied();
+        let is_consistent = |(&at, (wait, _)): (&NodeId, &(Wait, _))| {
+            let inside = wait.frames.iter().flatten().filter(|(with, _)| waits.contains_key(with));
+            inside.into_iter().all(|(&with, ours)| frames(with, at) == Some(ours.mirrored()))
+        };
+        if !waits.iter().all(is_consistent) {
+            return None;
+        }
+        // One that is closing has nothing more to say, and its leaving ends the others' waits.
+        let is_anyone_closing = waits.values().any(|(wait, _)| wait.is_closing);
+        let ended = waits.iter().filter(|(_, (wait, _))| wait.is_closing || !is_anyone_closing);
+        let summary = |node: &NodeId| {
+            let (wait, waited) = &waits[node];
+            (*node, Wait { needs: Vec::new(), frames: None, ..wait.clone() }, *waited)
+        };
+        Some(Verdict {
+            ended: ended.map(|(&node, (wait, _))| (node, wait.serial)).collect(),
+            waits: knot.cycle.iter().take(SHOWN).map(summary).collect(),
+            cycle: knot.cycle,
+        })
+    }
+
+    /// Tells the others whose waits it ends, and gives our error if ours is among them.
+    ///
+    /// Each of them does this before it goes on, so none sees another leave before it knows why.
+    pub(crate) fn end_deadlock(
+        &mut self,
+        (subject, since): (Subject<'_>, Instant),
+        verdict: Verdict,
+    ) -> Option<Error> {
+        let us = self.node(self.us);
+        let others: Vec<_> = verdict.ended.keys().copied().filter(|&node| node != us).collect();
+        self.ask_nodes(&others, &Question::End(verdict.clone()), &mut PATIENCE.into());
+        let is_ours = verdict.ended.contains_key(&us);
+        is_ours.then(|| Error::Deadlock { report: self.report_of(subject, since, verdict).into() })
+    }
+
+    fn report_of(&mut self, subject: Subject<'_>, since: Instant, verdict: Verdict) -> StallReport {
+        let testimony = |(node, wait, waited): (NodeId, Wait, Duration)| {
+            let member = self.protocol.sessions.member(node).filter(|&it| it != self.us)?;
+            let ours = self.protocol.sessions[member].link.counters.read();
+            let (frames_sent, frames_received) = (ours.frames_received, ours.frames_sent);
+            let doing = Doing::Waiting(wait, waited);
+            Some((member, Some(Testimony { frames_sent, frames_received, doing, is_asleep: true })))
+        };
+        let mut testimonies: Testimonies =
+            verdict.waits.into_iter().filter_map(testimony).collect();
+        let gone = self.concerned(subject).0.into_iter().filter(|&it| self.losses.of(it).is_some());
+        testimonies.extend(gone.take(SHOWN).map(|member| (member, None)));
+
+        let ours = self.describe(subject);
+        let mut report = StallReport { waited: since.elapsed(), ..self.report_alone(subject) };
+        report.findings.push(Finding::Deadlock { cycle: verdict.cycle });
+        report.findings.extend(self.other_collectives(&ours, &testimonies));
+        report.peers = testimonies.keys().map(|&it| self.peer_report(it, &testimonies)).collect();
+        report
+    }
+}
