@@ -1,6 +1,7 @@
 //! Real hangs, and what is said about them.
 
 mod causes;
+mod deadlocks;
 mod outlets;
 mod wire;
 

@@ -15,7 +15,7 @@ use crate::{A_WHILE, PATIENCE, run};
 
 const AS_JOB: &str = "RUN_TEST_AS_JOB";
 
-struct Warnings(Sender<String>);
+pub(crate) struct Warnings(pub(crate) Sender<String>);
 
 impl Subscriber for Warnings {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {

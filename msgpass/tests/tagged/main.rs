@@ -2,6 +2,7 @@
 
 mod communicators;
 mod departures;
+mod failures;
 mod futures;
 mod handles;
 mod interruptions;
@@ -9,6 +10,8 @@ mod matching;
 mod probes;
 mod requests;
 mod sizes;
+mod survivors;
+mod types;
 
 use std::fmt::Debug;
 use std::thread;
