@@ -332,9 +332,9 @@ impl<B> Request<'_, B> {
 
     /// Stops it if it is not too late, and gives the buffer back.
     ///
-    /// With no status, nothing was or will be delivered. It is too late for a send that is
-    /// complete. A receive that has matched a message waits until that has arrived, or until its
-    /// sender has cancelled it too.
+    /// With no status, nothing was or will be delivered, which is also so for one that has failed.
+    /// It is too late for a send that is complete. A receive that has matched a message waits
+    /// until that has arrived, or until its sender has cancelled it too.
     #[doc(alias = "MPI_Cancel")]
     pub fn cancel(mut self) -> Result<(B, Option<Status>)> {
         if let Some(id) = self.operation {
@@ -347,7 +347,11 @@ impl<B> Request<'_, B> {
                 engine.wait_for_one(id).inspect_err(|_| drop(self.withdraw(engine)))?;
             }
             let outcome = engine.protocol.operation(id).and_then(|operation| operation.outcome);
-            if matches!(outcome, None | Some(Outcome::Failed(Failure::Cancelled(_)))) {
+            let is_undone = match outcome {
+                Some(Outcome::Failed(Failure::Abandoned(_) | Failure::Unfinished(_))) => false,
+                outcome => matches!(outcome, None | Some(Outcome::Failed(_))),
+            };
+            if is_undone {
                 return Ok((self.withdraw(engine).expect("no peer writes to it"), None));
             }
         }

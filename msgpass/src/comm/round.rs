@@ -7,12 +7,12 @@ use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
 use super::{Comm, Rank, Roster};
-use crate::buffer::{Loan, space_in};
+use crate::buffer::{Element, Loan, space_in};
 use crate::collective::{Collective, Exchange};
 use crate::engine::{Engine, Lent, Subject};
 use crate::matching::{Member, Pattern, Round, Topic};
-use crate::protocol::{Mode, OperationId, Site, Space, Tenure};
-use crate::{Deadline, Departure, Error, NodeId, PeerLost, Result};
+use crate::protocol::{Mode, OperationId, Receipt, Site, Space, Tenure};
+use crate::{Deadline, Error, NodeId, PeerLost, Result};
 
 impl Comm {
     /// Runs one collective. If it fails or panics here, the other ranks are told.
@@ -72,11 +72,7 @@ impl Running<'_> {
     /// With no error, it panicked.
     #[cold]
     fn abort(&mut self, error: Option<&Error>) {
-        let all_know = match error {
-            Some(Error::Collective { .. }) => true,
-            Some(Error::PeerLost(lost)) => lost.departure() == Departure::Exited,
-            _ => false,
-        };
+        let all_know = matches!(error, Some(Error::Collective { .. }));
         let (why, us) = (error.map_or("it panicked".to_owned(), Error::to_string), self.engine.us);
         let others = self.roster.members().filter(|&(member, _)| member != us && !all_know);
         self.engine.protocol.abort_round(self.roster.context, others, &why);
@@ -98,7 +94,7 @@ impl Drop for Running<'_> {
 fn check(engine: &Engine, roster: &Roster, call: &Collective) -> Result<()> {
     if engine.losses.count() > 0
         && let Some((_, lost, _)) = engine.losses.among(roster)
-        && lost.departure().is_failure()
+        && lost.is_crash()
     {
         return Err(lost.clone().into());
     }
@@ -122,7 +118,7 @@ fn aborted(
         let member = engine.protocol.sessions.member(lost.peer().id());
         member.and_then(|member| roster.rank_of(member)).is_some()
     };
-    let crash = engine.failure_among(roster).or_else(|| engine.crash_blamed_by(by).filter(is_ours));
+    let crash = engine.crash_among(roster).or_else(|| engine.crash_blamed_by(by).filter(is_ours));
     crash.map(Error::from).unwrap_or_else(|| {
         let at = roster.rank_of(by).unwrap_or(Rank(by.0));
         Error::Collective { call: call.to_string(), at, reason: reason.to_owned() }
@@ -137,9 +133,17 @@ fn members_differ(node: NodeId) -> Error {
     ))
 }
 
-#[inline]
-fn check_length(from: u32, got: usize, wanted: usize) -> Result<()> {
-    if got == wanted { Ok(()) } else { Err(Error::lengths_differ(Rank(from), got, wanted)) }
+/// A rank whose call is opaque takes on the type that it gets, so that it passes that on.
+#[inline(always)]
+fn check_receipt(from: u32, got: Receipt, length: usize, element: &mut Element) -> Result<()> {
+    if *element == Element::OPAQUE {
+        *element = got.element;
+    }
+    match got {
+        _ if got.length != length => Err(Error::lengths_differ(Rank(from), got.length, length)),
+        _ if got.element.agrees_with(*element) => Ok(()),
+        _ => Err(Error::types_differ(Rank(from), got.element, *element)),
+    }
 }
 
 impl Exchange for Running<'_> {
@@ -186,7 +190,7 @@ impl Running<'_> {
             let space = Space { element, ..unsafe { space_in(*buffer, Tenure::Borrowed) } };
             if let Some(caught) = engine.receive_at_once(pattern, space) {
                 self.has_caught_up |= caught.was_awaited;
-                return check_length(*from, caught.receipt.length, buffer.len());
+                return check_receipt(*from, caught.receipt, buffer.len(), &mut self.call.element);
             }
         }
         // Our offers leave before we start to copy what is offered to us.
@@ -206,7 +210,8 @@ impl Running<'_> {
         let wait = (&mut self.deadline, Subject::Collective(ids, context, call));
         engine.wait_for_all(ids, wait, |engine| check(engine, roster, call))?;
         for (&id, (from, wanted)) in ids[first_receive..].iter().zip(expected) {
-            engine.outcome(id)?.map_or(Ok(()), |got| check_length(from, got.length, wanted))?;
+            let check = |got| check_receipt(from, got, wanted, &mut self.call.element);
+            engine.outcome(id)?.map_or(Ok(()), check)?;
         }
         ids.drain(..).for_each(|id| drop(engine.protocol.collect(id)));
         Ok(())
@@ -219,7 +224,7 @@ impl Running<'_> {
             return error;
         }
         self.engine.steps();
-        let failure = self.engine.failure_among(self.roster).map(Error::from);
+        let failure = self.engine.crash_among(self.roster).map(Error::from);
         failure.or_else(|| self.check().err()).unwrap_or(error)
     }
 }

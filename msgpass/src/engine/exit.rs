@@ -57,7 +57,7 @@ impl Engine {
         self.handlers.retire();
         self.steps();
         let is_patient = exit.since.elapsed() < PATIENCE;
-        let sends = if exit.is_success && is_patient { Sends::All } else { Sends::Complete };
+        let sends = if exit.is_success() && is_patient { Sends::All } else { Sends::Complete };
         if sends == Sends::All {
             self.refuse_messages_if_sending();
         }

@@ -68,8 +68,7 @@ impl Losses {
     /// The worst loss among a communicator's members, and how many of them are gone.
     #[cold]
     pub(crate) fn among(&self, roster: &Roster) -> Option<(Member, &PeerLost, usize)> {
-        let worst =
-            self.gone_from(roster).min_by_key(|gone| !gone.lost.departure().is_failure())?;
+        let worst = self.gone_from(roster).min_by_key(|gone| !gone.lost.is_crash())?;
         Some((worst.member, &worst.lost, self.gone_from(roster).count()))
     }
 
@@ -119,7 +118,7 @@ impl Engine {
         self.loss_of(member).into()
     }
 
-    fn loss_of(&self, member: Member) -> PeerLost {
+    pub(super) fn loss_of(&self, member: Member) -> PeerLost {
         self.losses.of(member).expect("a member fails operations once it is lost").clone()
     }
 
@@ -143,11 +142,11 @@ impl Engine {
         self.presence.failure_of(id, how, self.node(member))
     }
 
-    /// The worst failure among a communicator's members.
+    /// A crash among a communicator's members.
     #[cold]
-    pub(crate) fn failure_among(&self, roster: &Roster) -> Option<PeerLost> {
+    pub(crate) fn crash_among(&self, roster: &Roster) -> Option<PeerLost> {
         let lost = roster.members().filter_map(|(member, _)| self.losses.of(member));
-        worst(lost.cloned()).filter(|lost| lost.departure().is_failure())
+        worst(lost.cloned()).filter(PeerLost::is_crash)
     }
 
     #[cold]
@@ -214,7 +213,7 @@ impl Engine {
             *frames_until_burial = Some(TURNS * standings.len());
             let cause = lost.root_cause();
             let crash = Crash(cause.peer().id(), cause.departure());
-            if cause.departure().is_failure() {
+            if cause.is_crash() {
                 self.protocol.sessions.crash = Some(crash);
             }
             standings[member.index()] = Standing::Leaving(lost);
@@ -222,8 +221,8 @@ impl Engine {
         }
     }
 
-    /// Other members may keep the transports from ever running dry. One that left cleanly is owed
-    /// all of its frames, so the wait starts again while they still come.
+    /// Other members may keep the transports from ever running dry. One that left or called `exit`
+    /// is owed all of its frames, so the wait starts again while they still come.
     #[cold]
     pub(super) fn has_waited_out_a_flood(&mut self) -> bool {
         let Losses { standings, frames_until_burial: Some(frames), heard, .. } = &mut self.losses
@@ -236,7 +235,9 @@ impl Engine {
         }
         *frames = TURNS * standings.len();
         let has_left = |member: Member| match &standings[member.index()] {
-            Standing::Leaving(lost) => lost.departure() == Departure::Left,
+            Standing::Leaving(it) => {
+                it.departure() == Departure::Left || it.exit_status().is_some()
+            }
             _ => false,
         };
         let leavers = self.protocol.sessions.iter().filter(|&(member, _)| has_left(member));
@@ -258,7 +259,7 @@ impl Engine {
                 departure => departure,
             };
             self.disconnect(member);
-            self.protocol.handle_loss(member, departure);
+            self.protocol.handle_loss(member, departure, lost.exit_status().is_some());
             self.losses.standings[member.index()] = Standing::Gone(lost.clone());
             self.losses.gone.push(Gone { member, lost, has_ended_a_wait: Cell::new(false) });
         }

@@ -27,6 +27,8 @@ pub(super) enum Body {
     /// With its sender, which may have sent a key to it.
     Offered(Transfer, Bytes),
     Arriving(Box<Arrival>),
+    /// Its sender exited first. It fails one receive, which so takes no later message for it.
+    Unfinished,
 }
 
 #[derive(Debug)]

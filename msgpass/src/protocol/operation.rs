@@ -144,7 +144,7 @@ pub(crate) enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Receipt {
     pub(crate) label: Label,
-    pub(super) element: Element,
+    pub(crate) element: Element,
     pub(crate) length: usize,
     pub(super) order: Order,
 }
@@ -154,6 +154,8 @@ pub(crate) enum Failure {
     Lost(Member),
     /// The peer is lost, and may yet write to the buffer, which must never be freed.
     Abandoned(Member),
+    /// The peer exited without finishing this message, and later ones may follow.
+    Unfinished(Member),
     /// The message stays queued.
     Misfit(Receipt, Misfit),
     Refused(Member),

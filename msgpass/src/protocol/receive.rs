@@ -223,6 +223,10 @@ impl Protocol {
                 self.remove_inbound(inbound);
                 self.finish(id, Outcome::Received(receipt));
             }
+            Body::Unfinished => {
+                self.remove_inbound(inbound);
+                self.finish(id, Outcome::Failed(Failure::Unfinished(receipt.label.from)));
+            }
             Body::Offered(..) => unreachable!("it has just begun to arrive"),
         }
     }
@@ -237,7 +241,7 @@ impl Protocol {
                 self.sessions[receipt.label.from].incoming.remove(&transfer);
                 self.sessions.queue_setback(receipt.label.from, Header::Refuse(transfer), &[]);
             }
-            Body::Whole(_) => {}
+            Body::Whole(_) | Body::Unfinished => {}
         }
         self.remove_inbound(inbound);
     }

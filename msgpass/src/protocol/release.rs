@@ -145,7 +145,9 @@ impl Protocol {
     }
 
     /// Ends what can never complete, once a peer's transport has disconnected it.
-    pub(crate) fn handle_loss(&mut self, member: Member, departure: Departure) {
+    ///
+    /// One that `has_flushed` in an exit is owed the messages behind an unfinished one.
+    pub(crate) fn handle_loss(&mut self, member: Member, departure: Departure, has_flushed: bool) {
         // It could still be about to write to our buffers.
         let may_wake = !matches!(departure, Departure::Left | Departure::Exited);
         let session = self.sessions.touch(member);
@@ -157,17 +159,24 @@ impl Protocol {
         for incoming in std::mem::take(&mut session.incoming).into_values() {
             let Incoming::Matched(inbound) = incoming else { continue };
             let Receipt { label, order, .. } = self.inbounds[inbound].receipt;
-            if departure != Departure::Left && matches!(label.topic, Topic::Tag(_)) {
+            let leaves_a_gap = departure != Departure::Left && matches!(label.topic, Topic::Tag(_));
+            if leaves_a_gap && !has_flushed {
                 let first = self.sessions[member].gaps.entry(label.context).or_insert(order);
                 *first = order.min(*first);
             }
-            self.unexpected.remove(inbound);
-            let Body::Arriving(arrival) = self.remove_inbound(inbound) else { continue };
+            let body = std::mem::replace(&mut self.inbounds[inbound].body, Body::Unfinished);
+            let is_taken = matches!(&body, Body::Arriving(it) if it.taker != Taker::NotYet);
+            if is_taken || !(leaves_a_gap && has_flushed) {
+                self.unexpected.remove(inbound);
+                self.remove_inbound(inbound);
+            }
+            let Body::Arriving(arrival) = body else { continue };
             let is_exposed = may_wake && arrival.push.is_some();
             if let Taker::Receive(id) = arrival.taker {
                 self.operations[id].receive().inbound = None;
                 let failure = match arrival.landing {
                     Landing::Direct(_) if is_exposed => Failure::Abandoned(member),
+                    _ if has_flushed => Failure::Unfinished(member),
                     _ => Failure::Lost(member),
                 };
                 self.finish(id, Outcome::Failed(failure));

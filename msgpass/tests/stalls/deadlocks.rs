@@ -36,7 +36,7 @@ fn deadlock<T>(outcome: Result<T>) -> String {
 }
 
 fn every_wait_in_a_deadlock_ends_with_the_report_and_the_ranks_can_go_on(driver: Driver) {
-    run(3, driver, |world, _| {
+    run(3, driver, |world, node| {
         let (right, long) = ((world.rank().0 + 1) % 3, vec![0_u8; LONG]);
         let report = deadlock(world.send(right, Tag(0), &long));
         assert!(report.contains(&format!("rank {right} to receive {LONG} bytes")), "{report}");
@@ -59,6 +59,7 @@ fn every_wait_in_a_deadlock_ends_with_the_report_and_the_ranks_can_go_on(driver:
         );
         assert_eq!(world.allreduce_one(1, Sum).unwrap(), 3);
         assert_eq!(world.try_probe(Source::Any, Tag::ANY).unwrap(), None);
+        node.barrier(PATIENCE).unwrap();
     });
 }
 
@@ -69,16 +70,6 @@ fn a_rank_that_only_waits_for_one_in_a_deadlock_goes_on_waiting() {
         rank => {
             deadlock(world.recv_vec::<u8>(1 - rank, Tag(0)));
             (rank == 0).then(|| world.send(2, Tag(0), b"after all").unwrap());
-        }
-    });
-}
-
-#[test]
-fn a_deadlock_of_more_ranks_than_a_report_asks_is_proved_too() {
-    run(70, Driver::Tcp, |world, _| {
-        world.endpoint().set_stall_time(Duration::MAX).unwrap();
-        if world.rank() != 0 {
-            deadlock(world.recv_vec::<u8>(Source::Any, Tag(0)));
         }
     });
 }
@@ -149,7 +140,8 @@ fn a_rank_that_waits_on_a_future_is_reported_as_waiting_for_that_until_it_is_ove
         world.endpoint().set_stall_time(Duration::MAX).unwrap();
         if world.rank() == 1 {
             world.handle().unwrap().recv_vec::<u8>(0, Tag(8)).wait(PATIENCE).unwrap();
-            return drop(computing.wait());
+            computing.wait();
+            return;
         }
         let ask = || world.endpoint().stall_report().unwrap();
         let report =

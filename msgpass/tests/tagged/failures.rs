@@ -66,6 +66,7 @@ fn a_failed_request_gives_its_buffer_back(driver: Driver) {
         world.set_deadline(PATIENCE);
 
         let (sending, receiving) = (send(0).unwrap(), receive(0));
+        let unwanted = [send(2).unwrap(), receive(2)];
         let future = handle.recv(1, Tag(0), pattern(8));
         meet(node);
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
@@ -78,6 +79,10 @@ fn a_failed_request_gives_its_buffer_back(driver: Driver) {
             reclaimed(handle.send(1, Tag(0), pattern(3)).wait_or_reclaim(PATIENCE), 3),
         ] {
             assert_eq!(lost(outcome), (1, Departure::Exited));
+        }
+        for (request, length) in unwanted.into_iter().zip([LONG, 8]) {
+            assert!(request.test().unwrap());
+            assert!(request.cancel().unwrap() == (pattern(length), None));
         }
     });
 }

@@ -140,3 +140,22 @@ fn every_collective_fails_on_every_rank_when_one_has_another_type_and_the_next_w
         assert_eq!(world.allreduce_one(1, Sum).unwrap(), 3);
     });
 }
+
+#[test]
+fn two_types_are_found_to_differ_even_through_ranks_that_use_bytes() {
+    run(5, Driver::Shm, |world, _| {
+        // Each of them only ever hears from an opaque rank, or is heard by one.
+        let outcomes = match world.rank().0 {
+            1 => [world.broadcast(1, &mut [0_f32]), world.gather(0, &[0_f32], &mut [])],
+            4 => [world.broadcast(1, &mut [0_i32]), world.gather(0, &[0_i32], &mut [])],
+            _ => [
+                world.broadcast(1, &mut [[0_u8; 4]]),
+                world.gather(0, &[[0_u8; 4]], &mut [[0; 4]; 5]),
+            ],
+        };
+        for outcome in outcomes {
+            let error = outcome.unwrap_err().to_string();
+            assert!(error.contains("disagree on the elements' type"), "{error}");
+        }
+    });
+}

@@ -116,7 +116,7 @@ impl Chute {
         let (mut state, _) = (self.has_room.wait_timeout_while(self.state(), patience, is_full))
             .unwrap_or_else(PoisonError::into_inner);
         if let Some(ending) = &state.ending {
-            return Err(ending.error());
+            return Err(ending.report());
         } else if is_full(&mut state) {
             return Err(Error::TimedOut { waiting_for: waiting_for.to_owned() });
         }

@@ -4,11 +4,12 @@ use std::sync::atomic::AtomicU64;
 
 use farside_fabric::Window;
 
+use super::casualties::Casualties;
 use super::protocol::{Parting, Wire};
 use crate::PeerLost;
 
-/// A window with one peer.
-pub(super) struct Line(pub(super) Window);
+/// A window with one peer, and where to list that peer if it fails.
+pub(super) struct Line(pub(super) Window, pub(super) Casualties);
 
 impl Wire for Line {
     #[inline(always)]
@@ -40,12 +41,15 @@ impl Wire for Line {
 
     fn close(mut self, how: Parting) -> Option<PeerLost> {
         let lost = self.0.lost(0).cloned();
-        if how == Parting::Abrupt && lost.is_none() {
-            self.cut();
-            // The program learns of it from the next view.
-            self.0.lost(0).inspect(|fenced| fenced.excuse());
-        }
-        lost.map(PeerLost::reported)
+        let casualty = match &lost {
+            None if how == Parting::Abrupt => {
+                self.cut();
+                self.0.lost(0)
+            }
+            lost => lost.as_ref().filter(|lost| lost.departure().is_failure()),
+        };
+        casualty.inspect(|&lost| self.1.push(lost.clone()));
+        lost
     }
 }
 

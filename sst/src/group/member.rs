@@ -4,16 +4,18 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use farside_fabric::internal::exit::Exit;
 use farside_fabric::internal::{
-    Interest, Poller, Presence, Serve, Signal, Sleeper, name_nodes, printable,
+    Interest, Poller, Presence, Serve, Signal, Sleeper, name_nodes, print_warning, printable,
 };
 
+use super::casualties::Casualties;
 use super::chute::Chute;
 use super::door::Door;
 use super::line::Line;
 use super::protocol::{Card, End, Limits, Protocol, Pulled};
-use super::{Delivery, StateWriter};
-use crate::{Error, FabricError, PeerLost, Result, Sleep};
+use super::{Delivery, LEAVING, StateWriter};
+use crate::{Error, FabricError, Peer, PeerLost, Result, Sleep};
 
 pub(super) struct Member {
     pub(super) protocol: Protocol<Line>,
@@ -33,6 +35,10 @@ pub(super) struct Member {
     /// Why a link could not be opened, until a founder or joiner has looked.
     pub(super) trouble: Option<FabricError>,
     ending: OnceLock<Ending>,
+    casualties: Casualties,
+    /// The members of the last view that the program has pulled.
+    known_members: Arc<[Peer]>,
+    has_warned_at_exit: bool,
     poller: Poller,
     /// What the owner's event loop waits on, and whether it does so now.
     pub(super) event_loop: Arc<Signal>,
@@ -47,10 +53,17 @@ pub(super) struct Ending {
     group: Arc<str>,
     end: End,
     cause: Option<PeerLost>,
+    casualties: Casualties,
 }
 
 impl Ending {
-    pub(super) fn error(&self) -> Error {
+    /// The error, for the program to see.
+    pub(super) fn report(&self) -> Error {
+        self.casualties.excuse(|_| !matches!(self.end, End::Left));
+        self.error()
+    }
+
+    fn error(&self) -> Error {
         let (group, cause) = (self.group.to_string(), self.cause.clone());
         match self.end {
             End::Left => Error::Left { group },
@@ -80,6 +93,9 @@ impl Member {
             view_at_the_door: None,
             trouble: None,
             ending: OnceLock::new(),
+            casualties: Casualties::default(),
+            known_members: Arc::default(),
+            has_warned_at_exit: false,
             poller,
             event_loop: Arc::new(Signal::new()?),
             is_parked: false,
@@ -111,11 +127,10 @@ impl Member {
 
     #[cold]
     fn open_the_door(&mut self, view: Option<u64>) {
-        if std::mem::replace(&mut self.view_at_the_door, view) != view {
-            self.check()
-                .err()
-                .filter(|it| !matches!(it, Error::Left { .. }))
-                .inspect(|it| tracing::warn!("{it}"));
+        if std::mem::replace(&mut self.view_at_the_door, view) != view
+            && let Some(ending) = self.ending().filter(|it| !matches!(it.end, End::Left))
+        {
+            tracing::warn!("{}", ending.error());
         }
         if let Some((view, members)) = self.protocol.view() {
             self.door.answer(view, members);
@@ -127,7 +142,7 @@ impl Member {
                 self.protocol = Protocol::new(self.us, self.limits);
             }
             match opened.and_then(|it| self.poller.watch(&it, Interest::Read).map(|()| it)) {
-                Ok(window) => self.protocol.add_link(card, Line(window)),
+                Ok(window) => self.protocol.add_link(card, Line(window, self.casualties.clone())),
                 Err(error) => {
                     tracing::info!("group `{}` has no link to {}: {error}", self.name, card.peer);
                     self.trouble = Some(error);
@@ -161,7 +176,12 @@ impl Member {
     pub(super) fn pull(&mut self) -> Delivery {
         match self.protocol.pull().expect("there is a delivery") {
             Pulled::Message(message) => Delivery::Message(message),
-            Pulled::View(view) => Delivery::View(view),
+            Pulled::View(view) => {
+                let before = std::mem::replace(&mut self.known_members, view.members.clone());
+                self.casualties
+                    .excuse(|peer| before.contains(&peer) && !view.members.contains(&peer));
+                Delivery::View(view)
+            }
             Pulled::StateWanted(joiner, position) => {
                 let chute = Chute::new(self.limits.ring_bytes, &self.chutes_have_news);
                 self.ending.get().inspect(|ending| chute.close(ending));
@@ -183,12 +203,13 @@ impl Member {
     }
 
     fn has_news(&mut self) -> bool {
-        self.protocol.can_pull() || self.check_deliveries().is_err()
+        let has_lost_its_donor = matches!(self.protocol.donor(), Some((_, true)));
+        self.protocol.can_pull() || has_lost_its_donor || self.ending().is_some()
     }
 
     /// Takes no more from the senders, and leaves once what they have sent is delivered.
     pub(super) fn leave(&mut self) {
-        self.close_chutes(&Ending { group: self.name.clone(), end: End::Left, cause: None });
+        self.close_chutes(&self.describe(End::Left));
         self.is_leaving = true;
         self.protocol.discard_deliveries();
         self.drain_chutes();
@@ -197,7 +218,33 @@ impl Member {
     /// Fails once this member has stopped.
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
-        self.protocol.end().map_or(Ok(()), |end| Err(self.ended(end)))
+        self.ending().map_or(Ok(()), |ending| Err(ending.report()))
+    }
+
+    /// Why this member has stopped, if it has.
+    #[inline]
+    pub(super) fn ending(&self) -> Option<&Ending> {
+        self.protocol.end().map(|end| self.ended(end))
+    }
+
+    /// Whether it has stopped, and if it has left, whether the others have let it go.
+    pub(super) fn is_out(&self) -> bool {
+        self.ending()
+            .is_some_and(|it| !matches!(it.end, End::Left) || self.protocol.links.is_empty())
+    }
+
+    /// True once every member has all that our sends accepted, or never will.
+    pub(super) fn flush_for_exit(&mut self, exit: Exit) -> bool {
+        self.protocol.discard_deliveries();
+        self.step();
+        self.drain_chutes();
+        let is_sending = self.chutes_are_stuck || self.protocol.confirmed < self.protocol.accepted;
+        let (is_sending, is_late) =
+            (is_sending && self.ending().is_none(), exit.since.elapsed() > LEAVING);
+        if is_sending && is_late && !std::mem::replace(&mut self.has_warned_at_exit, true) {
+            print_warning(self.timed_out("the last messages before the exit to reach everyone"));
+        }
+        !is_sending || is_late
     }
 
     /// As [`check`](Self::check), when there is nothing to pull.
@@ -212,12 +259,15 @@ impl Member {
     }
 
     #[cold]
-    fn ended(&self, end: End) -> Error {
-        let ending =
-            || Ending { group: self.name.clone(), end, cause: self.protocol.last_loss.clone() };
-        let ending = self.ending.get_or_init(ending);
+    fn ended(&self, end: End) -> &Ending {
+        let ending = self.ending.get_or_init(|| self.describe(end));
         self.close_chutes(ending);
-        ending.error()
+        ending
+    }
+
+    fn describe(&self, end: End) -> Ending {
+        let (cause, casualties) = (self.protocol.last_loss.clone(), self.casualties.clone());
+        Ending { group: self.name.clone(), end, cause, casualties }
     }
 
     fn close_chutes(&self, ending: &Ending) {
@@ -250,7 +300,7 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        self.close_chutes(&Ending { group: self.name.clone(), end: End::Left, cause: None });
+        self.close_chutes(&self.describe(End::Left));
         // Nothing more is owed, and a link that is cut would take long to flush.
         if !std::thread::panicking() {
             self.protocol.links.drain(..).for_each(|mut link| link.wire.cut());

@@ -34,6 +34,7 @@
 //! State is in memory only: a group that loses its majority is over, and nothing is kept on disk.
 
 mod builder;
+mod casualties;
 mod chute;
 mod delivery;
 mod door;
@@ -52,6 +53,7 @@ use std::time::Duration;
 pub use builder::GroupBuilder;
 pub use chute::{Sender, StateWriter};
 pub use delivery::{Delivery, Message, Position, View};
+use farside_fabric::internal::exit::{self, ExitHook};
 use farside_fabric::internal::{
     Attendant, BorrowedMut, INHERITED, Served, Signal, Step, wait, warn,
 };
@@ -60,14 +62,15 @@ pub use refusal::SendError;
 use self::member::Member;
 use crate::{Deadline, Error, Node, Result, Sleep};
 
-/// How long dropping a group waits for the others to let it go.
+/// How long dropping a group waits for the others to let it go, and an exit for its messages.
 const LEAVING: Duration = Duration::from_secs(30);
 
 /// One member of a group. See the [module](self) for what a group promises.
 ///
 /// A thread of its own serves it whenever its owner is not in a call, so a member that is computing
 /// stalls nobody until its [backlog](GroupBuilder::backlog_bytes) is full. Dropping it
-/// [leaves](Self::leave), except in a panic, which counts as a crash.
+/// [leaves](Self::leave), except in a panic, which counts as a crash. So does `process::exit`, but
+/// that first waits up to 30 s for every member to have our messages.
 ///
 /// ```
 /// use farside_sst::group::{Delivery, Group};
@@ -91,6 +94,7 @@ pub struct Group {
     sender: Sender,
     event_loop: Arc<Signal>,
     has_left: bool,
+    _exit_hook: ExitHook,
 }
 
 impl Group {
@@ -118,7 +122,8 @@ impl Group {
         let (sender, event_loop) = (Sender(member.chute.clone()), member.event_loop.clone());
         let member = Served::new(member);
         let attendant = Attendant::start(&member, "farside-group")?;
-        Ok(Self { attendant, member, sender, event_loop, has_left: false })
+        let hook = exit::flush_served(&member, Member::flush_for_exit);
+        Ok(Self { attendant, member, sender, event_loop, has_left: false, _exit_hook: hook })
     }
 
     /// Sends a message to all members, this one included, and returns once it is accepted.
@@ -192,18 +197,18 @@ impl Group {
     /// Waits until our messages are delivered and the others have a view without us. Deliveries
     /// that have not been pulled are dropped. After an error, the others see a crash.
     pub fn leave(mut self, deadline: impl Into<Deadline>) -> Result<()> {
-        self.depart(deadline.into())
+        self.depart(deadline.into())?;
+        match self.member()?.check() {
+            Err(Error::Left { .. }) => Ok(()),
+            stopped => stopped,
+        }
     }
 
     fn depart(&mut self, mut deadline: Deadline) -> Result<()> {
         self.has_left = true;
         let member = &mut *self.member()?;
         member.leave();
-        let is_out = |member: &mut Member| match member.check() {
-            Err(Error::Left { .. }) => member.protocol.links.is_empty().then_some(Ok(())),
-            other => other.err().map(Err),
-        };
-        until(member, &mut deadline, "leave to go", |_| Ok(()), is_out)?
+        until(member, &mut deadline, "leave to go", |_| Ok(()), |it| it.is_out().then_some(()))
     }
 
     #[inline(always)]

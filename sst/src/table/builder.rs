@@ -1,9 +1,10 @@
 //! Opening a table together with its members.
 
-use farside_fabric::internal::Served;
+use std::time::Duration;
+
+use farside_fabric::internal::{Served, exit};
 use farside_fabric::{Window, WindowBuilder};
 
-use super::exit::ExitHook;
 use super::replica::Replica;
 use super::schema::difference;
 use crate::{Deadline, Node, Peer, Result, Schema, Table};
@@ -42,6 +43,8 @@ impl TableBuilder {
         })?;
         let poller = window.poller().clone();
         let replica = Served::new(Replica::new(node.id(), self.schema, window));
-        Ok(Table { attendant: None, _exit_hook: ExitHook::install(&replica), replica, poller })
+        // A link drains without the help of its peer's application, or else the peer is lost.
+        let hook = exit::flush_served(&replica, |it, _| it.flush(Duration::ZERO.into()).is_ok());
+        Ok(Table { attendant: None, _exit_hook: hook, replica, poller })
     }
 }

@@ -5,7 +5,6 @@ mod cell;
 mod column;
 mod delivery;
 mod entry_set;
-mod exit;
 mod predicates;
 mod print;
 mod publisher;
@@ -16,13 +15,13 @@ mod selection;
 mod trigger;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::TableBuilder;
 use bytemuck::Pod;
 pub use column::{Column, Columns, Counter, Flag, Value, Vector};
 pub use delivery::Confirmation;
+use farside_fabric::internal::exit::ExitHook;
 use farside_fabric::internal::{
     Attendant, Borrowed, BorrowedMut, INHERITED, Poller, Served, Step, wait,
 };
@@ -69,7 +68,7 @@ pub struct Table {
     attendant: Option<Attendant>,
     replica: Served<Replica>,
     poller: Poller,
-    _exit_hook: Arc<exit::ExitHook>,
+    _exit_hook: ExitHook,
 }
 
 impl Table {

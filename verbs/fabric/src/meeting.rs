@@ -1,5 +1,7 @@
 //! The talk between members while they open a window, table or endpoint.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -122,7 +124,15 @@ impl<'a> Meeting<'a> {
                 }
             }
         }
-        if reasons.is_empty() {
+        if !reasons.is_empty() {
+            // A transport also fails because the peer has died, and that news is on its way.
+            const NEWS_TRAVELS: Duration = Duration::from_millis(250);
+            let crash = || match member.fate().filter(|lost| lost.departure().is_failure()) {
+                Some(lost) => Err(lost.clone().into()),
+                None => Ok(None::<()>),
+            };
+            self.node().mesh().wait(&mut NEWS_TRAVELS.into(), Sleep::UntilWoken, crash)?;
+        } else {
             let (ours, theirs) = (ours.join(","), theirs.join(","));
             reasons.push(format!("it allows {theirs} and this node allows {ours}"));
         }

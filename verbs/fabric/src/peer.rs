@@ -85,6 +85,7 @@ struct Details {
 pub(crate) struct Loss {
     pub(crate) peer: Peer,
     pub(crate) departure: Departure,
+    pub(crate) exit_status: Option<u8>,
     pub(crate) story: String,
 }
 
@@ -97,8 +98,9 @@ impl KnownFailures {
         lock(&self.0).insert(id);
     }
 
-    pub(crate) fn contains(&self, id: NodeId) -> bool {
-        lock(&self.0).contains(&id)
+    /// Whether it has become known since this was last asked.
+    pub(crate) fn take(&self, id: NodeId) -> bool {
+        lock(&self.0).remove(&id)
     }
 }
 
@@ -139,6 +141,16 @@ impl PeerLost {
 
 #[doc(hidden)]
 impl PeerLost {
+    /// Set if its process called `exit`, and so saw off all that its sends had accepted.
+    pub fn exit_status(&self) -> Option<u8> {
+        self.0.loss.exit_status
+    }
+
+    /// Whether it is a failure, and more than an exit with status 0.
+    pub fn is_crash(&self) -> bool {
+        self.departure().is_failure() && self.exit_status() != Some(0)
+    }
+
     /// Adds to the message.
     pub fn with_note(mut self, note: String) -> Self {
         self.0.notes.push(note);

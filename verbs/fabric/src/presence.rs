@@ -199,8 +199,12 @@ impl Presence {
     /// What to give as the reason for our going.
     fn first_failure(&self) -> Option<Loss> {
         let failure = |member: &Member| self.lost(member.peer().id())?.first_failure().cloned();
-        let ours = self.members().find_map(failure).or_else(|| self.hearsay.get().cloned());
-        ours.or_else(|| self.node.mesh().first_failure())
+        let mut known: Vec<_> = self.members().filter_map(failure).collect();
+        known.extend(
+            self.hearsay.get().cloned().into_iter().chain(self.node.mesh().first_failure()),
+        );
+        // One that the program has dealt with is the least likely reason.
+        known.into_iter().min_by_key(|loss| self.is_removed(loss.peer.id()))
     }
 
     fn close(&mut self, farewell: &Farewell) {

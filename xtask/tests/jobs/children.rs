@@ -199,3 +199,40 @@ fn a_child_of_a_launched_rank_can_have_a_job_of_its_own() {
 fn a_child_of_node_0_or_of_a_copy_can_have_a_job_of_its_own() {
     start_a_job_from_each_rank(Start::Alone);
 }
+
+#[test]
+fn a_program_that_forks_first_has_one_job_among_the_children() {
+    let job = run(Start::Alone, || {
+        reap(fork(|| {
+            for _ in 0..2 {
+                let node = Node::from_env_or_spawn(3)?;
+                println!("{} ranks", Comm::world(&node)?.allreduce_one(1, Sum)?);
+            }
+            Ok(())
+        }))
+    });
+    job.succeeded_quietly();
+    assert_eq!(job.output.matches("3 ranks").count(), 6, "{}", job.output);
+}
+
+#[test]
+fn a_childs_job_whose_copies_would_fork_again_for_ever_is_refused_with_the_cure() {
+    let job = run(Start::Alone, || {
+        let _node = Node::from_env_or_spawn(2)?;
+        reap(fork(|| Ok(Node::from_env_or_spawn(2).map(drop)?)))
+    });
+    job.exited_with(1).said("would go on nesting");
+}
+
+#[test]
+fn another_program_that_a_copy_starts_before_it_joins_is_not_taken_for_it() {
+    let job = run(Start::Alone, || {
+        let is_helper = env::args().any(|argument| argument == "--quiet");
+        assert!(is_helper || job::command(0).arg("--quiet").status()?.success());
+        let size = if is_helper { 3 } else { 2 };
+        let node = Node::from_env_or_spawn(size)?;
+        assert_eq!(Comm::world(&node)?.allreduce_one(1, Sum)?, size);
+        Ok(())
+    });
+    job.succeeded_quietly();
+}

@@ -7,7 +7,10 @@ use std::time::Duration;
 use std::{process, thread};
 
 use farside_fabric::{Window, on_every_driver};
-use farside_msgpass::{Comm, Departure, Driver, Endpoint, Error, HandlerId, Node, NodeId, Tag};
+use farside_msgpass::{
+    Comm, Departure, Driver, Endpoint, Error, HandlerId, Node, NodeId, Sum, Tag,
+};
+use farside_sst::group::{Delivery, Group};
 use farside_sst::{Schema, Table};
 
 use crate::PATIENCE;
@@ -19,7 +22,13 @@ const BUSY: Duration = Duration::from_millis(500);
 const MESSAGES: u8 = 30;
 const LENGTH: usize = 30_000;
 
-on_every_driver!(messages_arrive_after_an_exit_with_unread_input, a_put_lands_after_an_exit);
+on_every_driver!(
+    messages_arrive_after_an_exit_with_unread_input,
+    a_message_behind_an_unfinished_one_arrives_and_is_not_taken_for_it,
+    a_collective_completes_everywhere_though_each_rank_exits_right_after_it,
+    a_put_lands_after_an_exit,
+    a_groups_messages_are_delivered_after_an_exit,
+);
 
 fn join(driver: Driver) -> farside_fabric::Result<Node> {
     Node::builder().transports([driver]).from_env()
@@ -124,6 +133,67 @@ fn a_dropped_request_and_a_deferred_reply_arrive_too() {
         world.send(0, Tag(0), b"behind it")?;
         reply.unwrap().send(ANSWER, b"")?;
         process::exit(0)
+    });
+    job.succeeded_quietly();
+}
+
+fn a_message_behind_an_unfinished_one_arrives_and_is_not_taken_for_it(driver: Driver) {
+    let job = run(Start::Launched(2, &[]), || {
+        let node = join(driver)?;
+        let world = Comm::world(&node)?;
+        if world.rank() == 1 {
+            let _unfinished = world.start_send(0, Tag(0), vec![7_u8; 1 << 20])?;
+            world.send(0, Tag(0), b"behind it")?;
+            world.send(0, Tag(1), b"last words")?;
+            process::exit(3);
+        }
+        let gone = world.recv_vec::<u8>(1, Tag(2)).unwrap_err().to_string();
+        assert!(gone.contains("exited with status 3"), "{gone}");
+        assert_eq!(world.recv_vec::<u8>(1, Tag(1))?.0, b"last words");
+        let gap = world.recv_vec::<u8>(1, Tag(0)).unwrap_err();
+        assert!(matches!(gap, Error::PeerLost(_)) && gap.to_string().contains("not finished"));
+        assert_eq!(world.recv_vec::<u8>(1, Tag(0))?.0, b"behind it");
+        process::exit(3)
+    });
+    job.exited_with(3);
+}
+
+fn a_collective_completes_everywhere_though_each_rank_exits_right_after_it(driver: Driver) {
+    let job = run(Start::Launched(5, &[]), || {
+        let node = join(driver)?;
+        let world = Comm::world(&node)?;
+        // So that the others are gone before it has the result.
+        let is_slow = world.rank() == 3;
+        let add = |left: u32, right: u32| {
+            thread::sleep(if is_slow { BUSY / 5 } else { Duration::ZERO });
+            left + right
+        };
+        assert_eq!(world.allreduce_one(1, Sum)?, 5);
+        assert_eq!(world.allreduce_one(1, add)?, 5);
+        process::exit(0)
+    });
+    job.succeeded_quietly();
+}
+
+fn a_groups_messages_are_delivered_after_an_exit(driver: Driver) {
+    let job = run(Start::Launched(3, &[]), || {
+        let node = join(driver)?;
+        let mut group = Group::builder("group").ring_bytes(16 << 10).create(&node)?;
+        if node.id() == NodeId(2) {
+            group.send(&[0; LENGTH], PATIENCE)?;
+            (1..4).try_for_each(|n| group.sender().send(&[n; LENGTH], PATIENCE))?;
+            process::exit(0);
+        }
+        let mut heard = Vec::new();
+        loop {
+            match group.recv(PATIENCE)? {
+                Delivery::Message(message) => heard.push(message.payload()[LENGTH - 1]),
+                Delivery::View(view) if view.id() > 0 => break,
+                _ => {}
+            }
+        }
+        assert_eq!(heard, [0, 1, 2, 3]);
+        Ok(())
     });
     job.succeeded_quietly();
 }

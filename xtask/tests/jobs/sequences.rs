@@ -6,7 +6,7 @@ use std::{env, process, thread};
 
 use farside_msgpass::{Comm, Node, NodeId, Sum};
 
-use crate::job::{Start, run, run_each};
+use crate::job::{Start, die, run, run_each};
 use crate::{Outcome, PATIENCE};
 
 /// Each job adds up its own number, and by turns each rank is the last to leave.
@@ -57,6 +57,42 @@ fn copies_that_end_with_their_job_are_replaced_by_any_number() {
         Ok(())
     });
     job.succeeded_quietly();
+}
+
+#[test]
+fn a_program_can_try_again_after_a_crash_that_it_was_told_of() {
+    let job = run(Start::Alone, || {
+        for size in [2, 3] {
+            let node = Node::from_env_or_spawn(size)?;
+            let world = Comm::world(&node)?;
+            if (world.rank().0, world.size()) == (1, 2) {
+                die();
+            }
+            if let Ok(count) = world.allreduce_one(1, Sum) {
+                println!("{count} ranks");
+                break;
+            }
+        }
+        Ok(())
+    });
+    job.exited_with(0).said("3 ranks");
+}
+
+#[test]
+fn a_copy_that_was_removed_from_one_job_still_fails_the_next() {
+    let job = run(Start::Alone, || {
+        let first = Node::from_env_or_spawn(2)?;
+        if first.id() == NodeId(0) {
+            first.sync(NodeId(1), PATIENCE)?;
+            first.remove_node(NodeId(1))?;
+        } else {
+            first.sync(NodeId(0), PATIENCE)?;
+        }
+        drop(first);
+        let second = Node::from_env_or_spawn(2)?;
+        if second.id() == NodeId(0) { Ok(()) } else { Err("as asked".into()) }
+    });
+    job.exited_with(1).said("farside: node 1 (pid ");
 }
 
 #[test]

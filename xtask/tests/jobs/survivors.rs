@@ -4,7 +4,7 @@ use std::env;
 use std::time::Duration;
 
 use farside_fabric::on_every_driver;
-use farside_msgpass::{Comm, Driver, Error, Node, Result, Sum, Tag};
+use farside_msgpass::{Comm, Driver, Error, Node, NodeId, Result, Sum, Tag};
 use nix::sys::signal::{Signal, raise};
 
 use crate::job::{Start, die, run, run_each};
@@ -99,4 +99,45 @@ fn a_failure_that_only_another_rank_has_seen_is_a_lost_peer_too() {
     for job in jobs {
         assert_eq!(job.exited_with(0).output.matches("NodeId(2) Suspected").count(), 2, "{job:?}");
     }
+}
+
+#[test]
+fn the_root_cause_is_not_a_failure_that_was_dealt_with_before() {
+    let job = run(Start::Alone, || {
+        let node = Node::from_env_or_spawn(4)?;
+        let world = Comm::world(&node)?;
+        let hear = |from: u32| match world.recv_vec::<u8>(from, Tag(0)) {
+            Err(Error::PeerLost(lost)) => lost.root_cause().peer().id(),
+            other => panic!("{other:?}"),
+        };
+        node.barrier(crate::PATIENCE)?;
+        if world.rank() == 1 {
+            die();
+        }
+        node.remove_node(hear(1))?;
+        node.barrier(crate::PATIENCE)?;
+        match world.rank().0 {
+            3 => die(),
+            rank => assert_eq!(hear(if rank == 0 { 2 } else { 3 }), NodeId(3)),
+        }
+        Ok(())
+    });
+    job.exited_with(0);
+}
+
+#[test]
+fn a_crash_at_any_point_of_an_opening_is_a_lost_peer() {
+    let jobs = run_each(Start::Alone, std::array::from_fn::<u64, 16, _>(|n| n as u64), |case| {
+        let node = Node::builder().transports([Driver::Shm]).from_env_or_spawn(2)?;
+        if node.id() == NodeId(1) {
+            std::thread::spawn(move || {
+                std::thread::sleep(Duration::from_micros(10_000 + 700 * case));
+                die()
+            });
+        }
+        let error = std::iter::repeat(()).find_map(|()| Comm::world(&node).err());
+        assert!(matches!(error, Some(Error::PeerLost(_))), "{error:?}");
+        Ok(())
+    });
+    jobs.iter().for_each(|job| _ = job.exited_with(0));
 }

@@ -118,8 +118,11 @@ impl Rank {
         let link = &mut self.protocol.sessions[member].link;
         link.is_connected = false;
         self.routes.all[0].transport.disconnect(link.peer);
-        self.protocol
-            .handle_loss(member, if may_wake { Departure::Suspected } else { Departure::Exited });
+        self.protocol.handle_loss(
+            member,
+            if may_wake { Departure::Suspected } else { Departure::Exited },
+            false,
+        );
         self.flush();
     }
 }

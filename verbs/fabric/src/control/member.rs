@@ -93,6 +93,7 @@ pub(crate) struct Farewell {
     departure: Departure,
     /// What the sender did, as the rest of a sentence that starts with its name.
     deed: String,
+    exit_status: Option<u8>,
     after: Option<Loss>,
 }
 
@@ -100,7 +101,14 @@ impl Farewell {
     pub(crate) fn new(departure: Departure, deed: impl Into<String>, after: Option<Loss>) -> Self {
         /// A deed may quote a user's error, and must fit a control message.
         const LONGEST: usize = 4096;
-        Self { departure, deed: deed.into().chars().take(LONGEST).collect(), after }
+        let deed = deed.into().chars().take(LONGEST).collect();
+        Self { departure, deed, exit_status: None, after }
+    }
+
+    /// The farewell of a node whose process exits without dropping it.
+    pub(crate) fn on_exit(status: u8, after: Option<Loss>) -> Self {
+        let deed = format!("exited with status {status} without leaving the job");
+        Self { exit_status: Some(status), ..Self::new(Departure::Exited, deed, after) }
     }
 
     /// The farewell of something that is being dropped.
@@ -140,10 +148,15 @@ impl Member {
     }
 
     /// Puts the member's name to a farewell.
-    pub(crate) fn lost(&self, Farewell { departure, deed, after }: Farewell) -> PeerLost {
+    pub(crate) fn lost(&self, farewell: Farewell) -> PeerLost {
+        let Farewell { departure, deed, exit_status, after } = farewell;
         let Card { peer, pid, host, .. } = &self.card;
         let story = format!("{peer} (pid {pid} on {host}) {deed}");
-        PeerLost::new(Loss { peer: *peer, departure, story }, after, &self.known_failures)
+        PeerLost::new(
+            Loss { peer: *peer, departure, exit_status, story },
+            after,
+            &self.known_failures,
+        )
     }
 
     /// Reads and writes what the socket allows, and says whom that concerns.

@@ -17,7 +17,7 @@ pub(crate) use handshake::{Dial, DialError, Purpose, Ticket};
 pub(crate) use key::{Key, random};
 pub(crate) use member::{Farewell, Member, Rendezvous};
 pub(crate) use mesh::{Mesh, News};
-pub(crate) use service::{Service, announce_exit};
+pub(crate) use service::Service;
 pub(crate) use wire::{MAX_MESSAGE, is_same_user, receive_some, send_some};
 pub use wire::{decode, encode};
 pub use witness::Witness;

@@ -16,9 +16,10 @@ use super::member::Farewell;
 use super::mesh::Mesh;
 use super::wire::Wire;
 use crate::error::During;
+use crate::process::exit::{self, Exit};
 use crate::process::{CloseOnFork, PerProcess};
 use crate::wait::{Interest, Signal};
-use crate::{Deadline, Departure, NodeId, Result, Sleep};
+use crate::{Deadline, NodeId, Result, Sleep};
 
 /// Callers that have proved nothing yet. Past this the oldest is dropped; a member dials again.
 const MAX_CALLERS: usize = 128;
@@ -28,11 +29,10 @@ const LINGER: Duration = Duration::from_secs(2);
 static MESHES: PerProcess<Vec<Weak<Mesh>>> = PerProcess::new();
 
 /// Tells the members of every node that this process exits, ahead of its end.
-pub(crate) fn announce_exit() {
+fn announce_exit(exit: Exit) {
     let meshes: Vec<_> = MESHES.lock().iter().filter_map(Weak::upgrade).collect();
     for mesh in meshes {
-        let deed = "exited without leaving the job";
-        let farewell = Farewell::new(Departure::Exited, deed, mesh.first_failure());
+        let farewell = Farewell::on_exit(exit.status, mesh.first_failure());
         mesh.close().iter().for_each(|member| member.say_goodbye(farewell.clone()));
     }
 }
@@ -81,6 +81,7 @@ impl Service {
         let thread = (thread::Builder::new().name("farside-control".to_owned()))
             .spawn(move || worker.run(&stopped))
             .during("start the control thread")?;
+        exit::announce_with(announce_exit);
         let mut meshes = MESHES.lock();
         meshes.retain(|other| other.strong_count() > 0);
         meshes.push(Arc::downgrade(&mesh));

@@ -11,7 +11,7 @@ use farside_verbs::ProcessBound;
 
 use super::cluster::Cluster;
 use super::launcher::Launch;
-use super::parent::Turn;
+use super::turn::Turn;
 use super::{Node, Shared, join};
 use crate::control::{JobId, Key, Service};
 use crate::rdma::Adapter;

@@ -70,6 +70,7 @@ pub(super) fn launched(builder: NodeBuilder, launch: &Launch) -> Result<Node> {
     launch.claim()?;
     let node = match (id, root, &launch.parent) {
         (.., Some(parent)) => {
+            parent.clone().tell_of_exit();
             let (root, key) = parent.next_job(&mut deadline)?;
             follow(builder.key(key), launch, root, deadline)?
         }

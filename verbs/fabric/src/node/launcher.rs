@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
-use std::{env, fs, iter};
+use std::{env, fs};
 
 use farside_verbs::Origin;
 use memmap2::MmapOptions;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::parent::Parent;
+use super::parent::{Kinship, Parent};
 use crate::control::JobId;
 use crate::error::During;
+use crate::process::ancestry::{ancestors, shares_variables, start_time};
 use crate::settings::{self, variable};
 use crate::{Error, NodeId, Result};
 
@@ -84,6 +85,12 @@ impl Launch {
             return Err(Error::Misuse("set both FARSIDE_RANK and FARSIDE_SIZE".to_owned()));
         }
         for launcher in LAUNCHERS.iter().filter(|launcher| launcher.started_us()) {
+            let parent = Parent::from_env()?.filter(|_| launcher.rank == settings::RANK);
+            let parent = match parent.map(|parent| (parent.kinship(), parent)) {
+                Some((Kinship::Copy, parent)) => Some(parent),
+                Some((Kinship::ChildOfACopy, _)) => continue,
+                Some((Kinship::LaunchedByACopy, _)) | None => None,
+            };
             let Some(size) = variable(launcher.size, job_size)? else { continue };
             let below_size = |text: &str| match settings::whole_number(text)? {
                 rank if rank < size => Ok(NodeId(rank)),
@@ -96,9 +103,6 @@ impl Launch {
                 None => launcher.job.iter().copied().filter_map(value).collect(),
             };
             let job = (!name.is_empty()).then(|| JobId::of(&name));
-            let is_copy = launcher.rank == settings::RANK
-                && !ancestors().take(1).any(|parent| shares(&parent, &[settings::PARENT]));
-            let parent = variable(settings::PARENT, Parent::parse)?.filter(|_| is_copy);
             return Ok(Some(Self { id, size, root, job, parent, launcher }));
         }
         Ok(None)
@@ -144,13 +148,11 @@ impl Launcher {
         if let Some((claimant, _)) = CLAIMANT.get().filter(|(_, digest)| *digest == self.digest()) {
             return claimant.is_inherited();
         }
-        // A copy is started with no wrapper, so one that shares its variables is the rank.
-        let is_of_a_copy = self.rank == settings::RANK && value(settings::PARENT).is_some();
-        let is_rank = |pid: &str| {
+        let is_rank = |pid: u32| {
             let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-            is_of_a_copy || String::from_utf8_lossy(&maps).contains(&format!("/memfd:{CLAIM} "))
+            String::from_utf8_lossy(&maps).contains(&format!("/memfd:{CLAIM} "))
         };
-        ancestors().take_while(|pid| shares(pid, &self.variables())).any(|pid| is_rank(&pid))
+        ancestors().take_while(|&pid| shares_variables(pid, &self.variables())).any(is_rank)
     }
 
     /// Those that tell one rank of one job from all others.
@@ -166,35 +168,10 @@ impl Launcher {
     /// The nearest ancestor that is not itself this rank, as a wrapper script or profiler is.
     ///
     /// It is known by its id and the time of its start, since containers repeat ids.
-    fn process(&self) -> Option<(String, Option<String>)> {
-        const START_TIME: usize = 22;
-        let pid = ancestors().find(|pid| !shares(pid, &[self.rank, self.size]))?;
-        let started = stat_field(&pid, START_TIME);
-        Some((pid, started))
+    fn process(&self) -> Option<(u32, Option<String>)> {
+        let pid = ancestors().find(|&pid| !shares_variables(pid, &[self.rank, self.size]))?;
+        Some((pid, start_time(pid)))
     }
-}
-
-/// Their process ids, from the parent's on.
-fn ancestors() -> impl Iterator<Item = String> {
-    const PARENT: usize = 4;
-    let parent = |pid: &str| stat_field(pid, PARENT).filter(|parent| parent != "0");
-    iter::successors(parent("self"), move |pid| parent(pid))
-}
-
-/// Whether a process was started with the values that we have for those of `names` that are set.
-fn shares(pid: &str, names: &[&str]) -> bool {
-    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    let entry = |name: &&str| Some([name.as_bytes(), b"=", value(name)?.as_bytes()].concat());
-    let is_theirs = |ours: Vec<u8>| environment.split(|&byte| byte == 0).any(|it| it == ours);
-    names.iter().filter_map(entry).all(is_theirs)
-}
-
-/// A field of `/proc/PID/stat` from the third on, numbered as in proc(5).
-fn stat_field(pid: &str, number: usize) -> Option<String> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The second is the program's name in brackets, and may hold anything.
-    let stat = String::from_utf8_lossy(&stat);
-    stat.rsplit_once(") ")?.1.split(' ').nth(number - 3).map(str::to_owned)
 }
 
 fn job_size(text: &str) -> Result<u32, String> {

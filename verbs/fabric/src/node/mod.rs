@@ -3,10 +3,12 @@
 mod builder;
 mod cluster;
 mod copies;
+mod copy;
 mod desk;
 mod join;
 mod launcher;
 mod parent;
+mod turn;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -273,16 +275,18 @@ impl Node {
     }
 
     /// Waits for the copies that [`from_env_or_spawn`](Self::from_env_or_spawn) started here to
-    /// exit or go on to the next job, and fails if one did not succeed. On other nodes it returns
-    /// at once.
+    /// exit or go on to the next job, and fails if one did not succeed. After such an error,
+    /// calling again waits for the rest. On other nodes it returns at once.
     ///
     /// Dropping the node waits for them too, but only for 5 s.
     pub fn wait_for_copies(&self, deadline: impl Into<Deadline>) -> Result<()> {
-        let running = || self.0.lead.get().map_or(Ok(Vec::new()), |_| copies::running());
+        let running = || self.0.lead.get().map_or(Ok(Vec::new()), |_| copies::check());
         let ended = (self.mesh())
             .wait(&mut deadline.into(), Sleep::NAP, || Ok(running()?.is_empty().then_some(())))?;
-        let running = name_nodes(running()?);
-        ended.ok_or_else(|| Error::timed_out(format!("{running} to exit")))
+        match ended {
+            Some(()) => Ok(()),
+            None => Err(Error::timed_out(format!("{} to exit", name_nodes(running()?)))),
+        }
     }
 
     /// Where to register the buffers for this node's RDMA links. It opens the device on first use.
@@ -358,7 +362,10 @@ impl Node {
 
 /// Of several losses, the one to report: a failure, then a departure that one caused, then any.
 pub fn worst(losses: impl IntoIterator<Item = PeerLost>) -> Option<PeerLost> {
-    losses.into_iter().min_by_key(|it| (!it.departure().is_failure(), it.first_failure().is_none()))
+    let mildness = |it: &PeerLost| {
+        (!it.is_crash(), !it.departure().is_failure(), it.first_failure().is_none())
+    };
+    losses.into_iter().min_by_key(mildness)
 }
 
 /// "node 3", or "nodes 1, 2 and 9 more".

@@ -1,5 +1,6 @@
-//! What concerns the whole process, whichever nodes it has: `fork` and `exit`.
+//! What concerns the whole process, whichever nodes it has: its ancestors, `fork` and `exit`.
 
+pub(crate) mod ancestry;
 pub mod exit;
 mod fork;
 

@@ -94,7 +94,7 @@ pub fn may_spin() -> bool {
 }
 
 /// Whether only what this thread is waiting on can run the program's code: the process has no other
-/// thread that does, and this one serves nothing else.
+/// thread that does and no signal handler, and this thread serves nothing else.
 pub fn is_only_thread() -> bool {
     const INERT: [&[u8]; 2] = [b"farside-control\n", b"farside-tcp\n"];
     let mut serves_others = false;
@@ -103,7 +103,20 @@ pub fn is_only_thread() -> bool {
     let is_active =
         |name: &io::Result<Vec<u8>>| !name.as_ref().is_ok_and(|it| INERT.contains(&&it[..]));
     let count = |tasks: fs::ReadDir| tasks.map(name).filter(is_active).count();
-    !serves_others && fs::read_dir("/proc/self/task").is_ok_and(|tasks| count(tasks) == 1)
+    !serves_others
+        && fs::read_dir("/proc/self/task").is_ok_and(|tasks| count(tasks) == 1)
+        && programs_signal_handlers() == Some(0)
+}
+
+/// A bit for each signal, from signal 1 on.
+fn programs_signal_handlers() -> Option<u64> {
+    /// Rust's for a stack overflow, and the two that glibc keeps for its threads.
+    const RUNTIMES: [i32; 4] = [nix::libc::SIGSEGV, nix::libc::SIGBUS, 32, 33];
+    let status = fs::read("/proc/self/status").ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:"))?;
+    let caught = u64::from_str_radix(caught.trim(), 16).ok()?;
+    Some(RUNTIMES.iter().fold(caught, |caught, signal| caught & !(1 << (signal - 1))))
 }
 
 /// Calls `poll` until it is done, or gives `None` once the deadline has passed.
