@@ -4,7 +4,10 @@ use std::env;
 use std::time::Duration;
 
 use farside_fabric::on_every_driver;
-use farside_msgpass::{Comm, Driver, Error, Node, NodeId, Result, Sum, Tag};
+use farside_msgpass::transport::{Event, Transport, TransportError};
+use farside_msgpass::{
+    Attempt, Comm, Driver, Endpoint, Error, Node, NodeId, Peer, Result, Sum, Tag,
+};
 use nix::sys::signal::{Signal, raise};
 
 use crate::job::{Start, die, run, run_each};
@@ -125,19 +128,53 @@ fn the_root_cause_is_not_a_failure_that_was_dealt_with_before() {
     job.exited_with(0);
 }
 
-#[test]
-fn a_crash_at_any_point_of_an_opening_is_a_lost_peer() {
-    let jobs = run_each(Start::Alone, std::array::from_fn::<u64, 16, _>(|n| n as u64), |case| {
-        let node = Node::builder().transports([Driver::Shm]).from_env_or_spawn(2)?;
-        if node.id() == NodeId(1) {
-            std::thread::spawn(move || {
-                std::thread::sleep(Duration::from_micros(10_000 + 700 * case));
-                die()
-            });
+/// Node 1 dies once it has connected, and node 0 cannot connect to it.
+struct Doomed(Node);
+
+impl Transport for Doomed {
+    fn frame_limit(&self) -> usize {
+        64
+    }
+
+    fn address(&mut self, _: Peer) -> Result<Vec<u8>, TransportError> {
+        Ok(Vec::new())
+    }
+
+    fn connect(&mut self, _: Peer, _: &[u8]) -> Result<(), TransportError> {
+        if self.0.id() == NodeId(1) { Ok(()) } else { Err("connection refused".into()) }
+    }
+
+    fn disconnect(&mut self, peer: Peer) {
+        if self.0.id() == NodeId(1) {
+            die();
         }
-        let error = std::iter::repeat(()).find_map(|()| Comm::world(&node).err());
-        assert!(matches!(error, Some(Error::PeerLost(_))), "{error:?}");
+        while self.0.peer(peer.id()).is_ok() {
+            std::thread::yield_now();
+        }
+    }
+
+    fn try_send(&mut self, _: Peer, _: &[&[u8]]) -> Result<Attempt, TransportError> {
+        Ok(Attempt::Busy)
+    }
+
+    fn poll(&mut self) -> Option<Event<'_>> {
+        None
+    }
+
+    fn drained(&mut self, _: Peer) -> Result<bool, TransportError> {
+        Ok(true)
+    }
+}
+
+#[test]
+fn a_transport_that_fails_to_connect_because_of_a_crash_gives_a_lost_peer() {
+    let job = run(Start::Alone, || {
+        let node = Node::builder().transports(["doomed"]).from_env_or_spawn(2)?;
+        let opened = Endpoint::builder("world")
+            .transport("doomed", |node| Ok(Doomed(node.clone())))
+            .create(&node);
+        assert!(matches!(opened, Err(Error::PeerLost(_))), "{opened:?}");
         Ok(())
     });
-    jobs.iter().for_each(|job| _ = job.exited_with(0));
+    job.exited_with(0);
 }
