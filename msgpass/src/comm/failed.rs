@@ -31,6 +31,17 @@ pub struct Failed<B> {
     pub buffer: Option<B>,
 }
 
+impl<B> Failed<B> {
+    pub(super) fn new(error: Error, buffer: Option<B>) -> Self {
+        Self { error, buffer }
+    }
+}
+
+/// Makes a call's own error. To convert a [`Failed`] afterwards would move its success about too.
+pub(super) trait OnFailure<B, E>: Fn(Error, Option<B>) -> E {}
+
+impl<B, E, F: Fn(Error, Option<B>) -> E> OnFailure<B, E> for F {}
+
 impl<B> From<Failed<B>> for Error {
     fn from(failed: Failed<B>) -> Self {
         failed.error

@@ -4,11 +4,12 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::panic::Location;
 
+use super::failed::OnFailure;
 use super::{Comm, Failed, Rank, Source, Status, Tag, TagFilter};
 use crate::buffer::{Aliased, Keep, Loan, Seal, bytes_of, element_of, space_in};
 use crate::engine::{Engine, Subject};
 use crate::matching::Topic;
-use crate::protocol::{Failure, Mode, OperationId, Outcome, Receipt, Site, Space, Task, Tenure};
+use crate::protocol::{Failure, Mode, OperationId, Outcome, Site, Space, Task, Tenure};
 use crate::{Buffer, BufferMut, Error, OwnedBuffer, Result};
 
 /// A send or receive in progress, which holds its buffer until it is complete.
@@ -60,7 +61,8 @@ impl Comm {
         tag: Tag,
         buffer: B,
     ) -> Result<Request<'_, B>> {
-        Ok(self.start_send_or_reclaim(to, tag, buffer)?)
+        let how = (Mode::Standard, Location::caller());
+        self.start_owned_send((to.into(), tag), buffer, how, |error, _| error)
     }
 
     /// As [`start_send`](Self::start_send), and gives the buffer back if the send cannot start, as
@@ -73,7 +75,8 @@ impl Comm {
         tag: Tag,
         buffer: B,
     ) -> Result<Request<'_, B>, Failed<B>> {
-        self.start_owned_send((to.into(), tag), buffer, Mode::Standard, Location::caller())
+        let how = (Mode::Standard, Location::caller());
+        self.start_owned_send((to.into(), tag), buffer, how, Failed::new)
     }
 
     /// Starts a [`send_synchronous`](Self::send_synchronous).
@@ -96,7 +99,8 @@ impl Comm {
         tag: Tag,
         buffer: B,
     ) -> Result<Request<'_, B>, Failed<B>> {
-        self.start_owned_send((to.into(), tag), buffer, Mode::Synchronous, Location::caller())
+        let how = (Mode::Synchronous, Location::caller());
+        self.start_owned_send((to.into(), tag), buffer, how, Failed::new)
     }
 
     /// Starts a [`recv`](Self::recv) into a buffer that the request owns.
@@ -121,17 +125,17 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn start_owned_send<B: OwnedBuffer>(
+    fn start_owned_send<B: OwnedBuffer, E>(
         &self,
         address: (Rank, Tag),
         buffer: B,
-        mode: Mode,
-        site: Site,
-    ) -> Result<Request<'_, B>, Failed<B>> {
+        how: (Mode, Site),
+        fail: impl OnFailure<B, E>,
+    ) -> Result<Request<'_, B>, E> {
         let buffer = Aliased::new(buffer);
         let holding = Holding { comm: self, buffer, hand_over: Some(Aliased::into_keep) };
         // SAFETY: as in `start_recv`.
-        unsafe { holding.send(|buffer| buffer, address, (mode, site), |_, _| {}) }
+        unsafe { holding.send(|buffer| buffer, address, how, |_, _| {}, fail) }
     }
 
     /// Waits until one of the requests is over, and gives its position. Its
@@ -170,7 +174,7 @@ impl Comm {
             requests.iter_mut().for_each(|request| drop(request.withdraw(&mut engine)));
             return Err(error);
         }
-        requests.iter_mut().map(|request| Ok(request.conclude(&mut engine)?)).collect()
+        requests.iter_mut().map(|request| request.conclude(&mut engine, |error, _| error)).collect()
     }
 
     fn operations_of<B>(&self, requests: &[Request<'_, B>]) -> Result<Vec<OperationId>> {
@@ -199,22 +203,23 @@ impl<'a, B> Holding<'a, B> {
     ///
     /// The elements that `view` gives stay in place, unchanged, until the operation is released.
     #[inline(always)]
-    pub(super) unsafe fn send<V: Buffer + ?Sized>(
+    pub(super) unsafe fn send<V: Buffer + ?Sized, E>(
         mut self,
         view: impl FnOnce(&B) -> &V,
         (to, tag): (Rank, Tag),
         (mode, site): (Mode, Site),
         on_start: impl FnOnce(&Engine, OperationId),
-    ) -> Result<Request<'a, B>, Failed<B>> {
+        fail: impl OnFailure<B, E>,
+    ) -> Result<Request<'a, B>, E> {
         let (comm, buffer) = (self.comm, view(self.buffer.get_mut()));
         let kind = Kind::Send(comm.roster.sent(tag, buffer.elements(Seal)));
         let (to, envelope) = match comm.roster.address(to, Topic::Tag(tag), element_of(buffer)) {
             Ok(address) => address,
-            Err(error) => return Err(self.fail(error)),
+            Err(error) => return Err(fail(error, Some(self.buffer.into_inner()))),
         };
         let mut engine = match comm.endpoint.engine() {
             Ok(engine) => engine,
-            Err(error) => return Err(self.fail(error)),
+            Err(error) => return Err(fail(error, Some(self.buffer.into_inner()))),
         };
         let has_left = match mode {
             Mode::Standard => engine.send_at_once(to, envelope, bytes_of(buffer)),
@@ -223,17 +228,12 @@ impl<'a, B> Holding<'a, B> {
         match has_left {
             Ok(true) => return Ok(self.into_request(kind, None)),
             Ok(false) => {}
-            Err(error) => return Err(self.fail(error)),
+            Err(error) => return Err(fail(error, Some(self.buffer.into_inner()))),
         }
         // SAFETY: as the caller promises.
         let id = engine.protocol.send(to, envelope, unsafe { Loan::new(buffer) }, mode, site);
         on_start(&engine, id);
         Ok(self.into_request(kind, Some(id)).flushed(&mut engine))
-    }
-
-    #[inline(always)]
-    fn fail(self, error: Error) -> Failed<B> {
-        Failed { error, buffer: Some(self.buffer.into_inner()) }
     }
 
     /// `on_start` is as for [`send`](Self::send).
@@ -285,49 +285,51 @@ impl<B> Request<'_, B> {
     #[inline(always)]
     #[doc(alias = "MPI_Wait")]
     pub fn wait(self) -> Result<(B, Status)> {
-        self.wait_or(|failed| failed.error)
+        self.wait_or(|error, _| error)
     }
 
     /// As [`wait`](Self::wait), and gives the buffer back with an error too, where that is safe.
     pub fn wait_or_reclaim(self) -> Result<(B, Status), Failed<B>> {
-        self.wait_or(|failed| failed)
+        self.wait_or(Failed::new)
     }
 
     #[inline(always)]
-    fn wait_or<E>(mut self, on_failure: impl FnOnce(Failed<B>) -> E) -> Result<(B, Status), E> {
-        match (self.operation, self.kind) {
-            (None, Kind::Send(status)) => return Ok((self.take_buffer(), status)),
+    fn wait_or<E>(mut self, fail: impl OnFailure<B, E>) -> Result<(B, Status), E> {
+        let status = match (self.operation, self.kind) {
+            (None, Kind::Send(status)) => Ok(status),
             (Some(id), Kind::Receive) => {
-                if let Ok(mut engine) = self.comm.endpoint.engine()
-                    && let receipt @ Some(_) = engine.protocol.collect_if_received(id)
-                {
-                    self.operation = None;
-                    return self.with_status(receipt).map_err(on_failure);
+                let receipt = match self.comm.endpoint.engine() {
+                    Ok(mut engine) => engine.protocol.collect_if_received(id),
+                    Err(error) => return Err(fail(error, None)),
+                };
+                if receipt.is_none() {
+                    return self.wait_for_operation(fail);
                 }
+                self.operation = None;
+                self.comm.roster.status(receipt)
             }
-            _ => {}
-        }
-        self.wait_for_operation().map_err(on_failure)
+            _ => return self.wait_for_operation(fail),
+        };
+        self.with_status(status, fail)
     }
 
     #[inline(never)]
-    fn wait_for_operation(mut self) -> Result<(B, Status), Failed<B>> {
+    fn wait_for_operation<E>(mut self, fail: impl OnFailure<B, E>) -> Result<(B, Status), E> {
         let mut id = self.operation.expect("only a send is complete at once");
-        let engine =
-            &mut *self.comm.endpoint.engine().map_err(|error| Failed { error, buffer: None })?;
+        let engine = &mut *self.comm.endpoint.engine().map_err(|error| fail(error, None))?;
         // A scope knows its operations by name, so one of those must keep it.
         if self.hand_over.is_some()
             && let Some((pattern, space, site)) = engine.protocol.recall_if_alone(id)
         {
             self.operation = None;
             if let Some(caught) = engine.receive_at_once(pattern, space) {
-                return self.with_status(Some(caught.receipt));
+                return self.with_status(self.comm.roster.status(Some(caught.receipt)), fail);
             }
             id = *self.operation.insert(engine.protocol.post(pattern, space, site));
             engine.flush();
         }
-        engine.wait_for_one(id).map_err(|error| Failed { error, buffer: self.withdraw(engine) })?;
-        self.conclude(engine)
+        engine.wait_for_one(id).map_err(|error| fail(error, self.withdraw(engine)))?;
+        self.conclude(engine, fail)
     }
 
     /// Stops it if it is not too late, and gives the buffer back.
@@ -360,27 +362,34 @@ impl<B> Request<'_, B> {
 
     /// For one that is over.
     #[inline(always)]
-    fn conclude(&mut self, engine: &mut Engine) -> Result<(B, Status), Failed<B>> {
+    fn conclude<E>(
+        &mut self,
+        engine: &mut Engine,
+        fail: impl OnFailure<B, E>,
+    ) -> Result<(B, Status), E> {
         let mut receipt = None;
         if let Some(id) = self.operation {
-            receipt = (engine.outcome(id))
-                .map_err(|error| Failed { error, buffer: self.withdraw(engine) })?;
+            receipt = (engine.outcome(id)).map_err(|error| fail(error, self.withdraw(engine)))?;
             engine.protocol.collect(id);
             self.operation = None;
         }
-        self.with_status(receipt)
-    }
-
-    /// For one that has succeeded, and whose operation is released.
-    #[inline(always)]
-    fn with_status(&mut self, receipt: Option<Receipt>) -> Result<(B, Status), Failed<B>> {
         let status = match self.kind {
             Kind::Send(status) => Ok(status),
             Kind::Receive => self.comm.roster.status(receipt),
         };
+        self.with_status(status, fail)
+    }
+
+    /// For one whose operation is released.
+    #[inline(always)]
+    fn with_status<E>(
+        &mut self,
+        status: Result<Status>,
+        fail: impl OnFailure<B, E>,
+    ) -> Result<(B, Status), E> {
         match status {
             Ok(status) => Ok((self.take_buffer(), status)),
-            Err(error) => Err(Failed { error, buffer: Some(self.take_buffer()) }),
+            Err(error) => Err(fail(error, Some(self.take_buffer()))),
         }
     }
 

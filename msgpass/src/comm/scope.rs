@@ -151,7 +151,7 @@ impl<'scope> Scope<'scope, '_> {
         let holding = Holding { comm: self.comm, buffer: Aliased::new(buffer), hand_over: None };
         let note = |engine: &Engine, id| self.note(engine, id);
         // SAFETY: the buffer is borrowed until the scope's end, which releases the operation.
-        unsafe { holding.send(|buffer| *buffer, address, (mode, site), note) }.map_err(Error::from)
+        unsafe { holding.send(|buffer| *buffer, address, (mode, site), note, |error, _| error) }
     }
 
     pub(super) fn start_recv<B: BufferMut + ?Sized>(
