@@ -8,7 +8,7 @@ use super::{Comm, Rank, Source, Status, Tag, TagFilter};
 use crate::buffer::{Keep, Loan, element_of, space_for, space_in, unpack};
 use crate::engine::Engine;
 use crate::matching::{Pattern, Topic};
-use crate::protocol::{Mode, Site, Space, Tenure};
+use crate::protocol::{Envelope, Mode, Site, Space, Tenure};
 use crate::{Buffer, BufferMut, Result, endpoint};
 
 impl Comm {
@@ -25,7 +25,8 @@ impl Comm {
         tag: Tag,
         buffer: &(impl Buffer + ?Sized),
     ) -> Result<()> {
-        let (to, envelope) = self.roster.address(to.into(), Topic::Tag(tag), element_of(buffer))?;
+        let (to, context) = self.roster.member(to.into())?;
+        let envelope = Envelope::Matched(context, Topic::Tag(tag), element_of(buffer));
         endpoint::send(&mut *self.endpoint.engine()?, to, envelope, buffer, Location::caller())
     }
 
@@ -38,7 +39,8 @@ impl Comm {
         tag: Tag,
         buffer: &(impl Buffer + ?Sized),
     ) -> Result<()> {
-        let (to, envelope) = self.roster.address(to.into(), Topic::Tag(tag), element_of(buffer))?;
+        let (to, context) = self.roster.member(to.into())?;
+        let envelope = Envelope::Matched(context, Topic::Tag(tag), element_of(buffer));
         let mut engine = self.endpoint.engine()?;
         engine.check_here(to)?;
         // SAFETY: `run` releases the operation.

@@ -9,7 +9,7 @@ use super::{Comm, Failed, Rank, Source, Status, Tag, TagFilter};
 use crate::buffer::{Aliased, Keep, Loan, Seal, bytes_of, element_of, space_in};
 use crate::engine::{Engine, Subject};
 use crate::matching::Topic;
-use crate::protocol::{Failure, Mode, OperationId, Outcome, Site, Space, Task, Tenure};
+use crate::protocol::{Envelope, Failure, Mode, OperationId, Outcome, Site, Space, Task, Tenure};
 use crate::{Buffer, BufferMut, Error, OwnedBuffer, Result};
 
 /// A send or receive in progress, which holds its buffer until it is complete.
@@ -213,14 +213,15 @@ impl<'a, B> Holding<'a, B> {
     ) -> Result<Request<'a, B>, E> {
         let (comm, buffer) = (self.comm, view(self.buffer.get_mut()));
         let kind = Kind::Send(comm.roster.sent(tag, buffer.elements(Seal)));
-        let (to, envelope) = match comm.roster.address(to, Topic::Tag(tag), element_of(buffer)) {
-            Ok(address) => address,
+        let (to, context) = match comm.roster.member(to) {
+            Ok(member) => member,
             Err(error) => return Err(fail(error, Some(self.buffer.into_inner()))),
         };
         let mut engine = match comm.endpoint.engine() {
             Ok(engine) => engine,
             Err(error) => return Err(fail(error, Some(self.buffer.into_inner()))),
         };
+        let envelope = Envelope::Matched(context, Topic::Tag(tag), element_of(buffer));
         let has_left = match mode {
             Mode::Standard => engine.send_at_once(to, envelope, bytes_of(buffer)),
             Mode::Synchronous => engine.check_here(to).map(|()| false),

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use super::{Rank, Source, Status, Tag, TagFilter};
-use crate::buffer::Element;
 use crate::engine::Inbox;
 use crate::matching::{Context, Member, Pattern, Topic};
-use crate::protocol::{Envelope, Receipt};
+use crate::protocol::Receipt;
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -57,17 +56,6 @@ impl Roster {
             Some(&member) => Ok(member),
             None => Err(Error::UnknownRank { rank, size: self.size() }),
         }
-    }
-
-    #[inline(always)]
-    pub(crate) fn address(
-        &self,
-        to: Rank,
-        topic: Topic,
-        element: Element,
-    ) -> Result<(Member, Envelope)> {
-        let (member, context) = self.member(to)?;
-        Ok((member, Envelope::Matched(context, topic, element)))
     }
 
     #[inline(always)]

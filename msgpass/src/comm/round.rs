@@ -11,7 +11,7 @@ use crate::buffer::{Element, Loan, space_in};
 use crate::collective::{Collective, Exchange};
 use crate::engine::{Engine, Lent, Subject};
 use crate::matching::{Member, Pattern, Round, Topic};
-use crate::protocol::{Mode, OperationId, Receipt, Site, Space, Tenure};
+use crate::protocol::{Envelope, Mode, OperationId, Receipt, Site, Space, Tenure};
 use crate::{Deadline, Error, NodeId, PeerLost, Result};
 
 impl Comm {
@@ -176,7 +176,8 @@ impl Running<'_> {
         let mut lent = Lent { engine: self.engine, ids: SmallVec::<[OperationId; 8]>::new() };
         let Lent { engine, ids } = &mut lent;
         for &(to, bytes) in sends {
-            let (to, envelope) = roster.address(Rank(to), topic, element)?;
+            let (to, theirs) = roster.member(Rank(to))?;
+            let envelope = Envelope::Matched(theirs, topic, element);
             if !engine.send_at_once(to, envelope, bytes)? {
                 // SAFETY: `lent` releases the operation.
                 let loan = unsafe { Loan::new(bytes) };

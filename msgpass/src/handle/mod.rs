@@ -166,7 +166,8 @@ impl Handle {
         site: Site,
     ) -> RequestFuture<B> {
         let status = self.0.roster.sent(tag, buffer.elements(Seal));
-        let address = self.0.roster.address(to, Topic::Tag(tag), element_of(&buffer));
+        let envelope = |context| Envelope::Matched(context, Topic::Tag(tag), element_of(&buffer));
+        let address = self.0.roster.member(to).map(|(to, context)| (to, envelope(context)));
         let mut buffer = Aliased::new(buffer);
         // SAFETY: as in `recv`.
         let loan = unsafe { Loan::new(buffer.get_mut()) };
