@@ -13,6 +13,8 @@ pub(super) struct Contexts {
     newest: Context,
     /// Senders will soon hear that the endpoint has gone, which says more than a refusal.
     is_leaving: bool,
+    /// Until some collective fails at a peer, none need look for that.
+    has_had_an_abort: bool,
 }
 
 #[derive(Debug, Default)]
@@ -32,7 +34,7 @@ impl Rounds {
 impl Contexts {
     pub(super) fn new() -> Self {
         let open = [(Context::FIRST, Rounds::default())].into_iter().collect();
-        Self { open, newest: Context::FIRST, is_leaving: false }
+        Self { open, newest: Context::FIRST, is_leaving: false, has_had_an_abort: false }
     }
 
     /// Whether a receive for this label can still be posted.
@@ -47,6 +49,7 @@ impl Contexts {
         if let Some(rounds) = self.open.get_mut(&at).filter(|rounds| !rounds.is_past(sequence)) {
             let lines: Vec<_> = String::from_utf8_lossy(why).split('\n').map(printable).collect();
             rounds.aborted.entry(sequence).or_insert((from, lines.join("\n")));
+            self.has_had_an_abort = true;
         }
     }
 }
@@ -101,8 +104,13 @@ impl Protocol {
     }
 
     /// Where and why the running collective has failed, if a peer has said so.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn aborted(&self, context: Context) -> Option<&(Member, String)> {
+        if self.contexts.has_had_an_abort { self.find_abort(context) } else { None }
+    }
+
+    #[cold]
+    fn find_abort(&self, context: Context) -> Option<&(Member, String)> {
         self.contexts.open.get(&context).and_then(|rounds| rounds.aborted.get(&rounds.sequence))
     }
 
