@@ -58,6 +58,7 @@ pub(super) struct Ending {
 
 impl Ending {
     /// The error, for the program to see.
+    #[cold]
     pub(super) fn report(&self) -> Error {
         self.casualties.excuse(|_| !matches!(self.end, End::Left));
         self.error()

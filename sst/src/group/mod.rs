@@ -54,9 +54,7 @@ pub use builder::GroupBuilder;
 pub use chute::{Sender, StateWriter};
 pub use delivery::{Delivery, Message, Position, View};
 use farside_fabric::internal::exit::{self, ExitHook};
-use farside_fabric::internal::{
-    Attendant, BorrowedMut, INHERITED, Served, Signal, Step, wait, warn,
-};
+use farside_fabric::internal::{Attendant, INHERITED, Served, Signal, Step, wait, warn};
 pub use refusal::SendError;
 
 use self::member::Member;
@@ -132,7 +130,9 @@ impl Group {
     /// [`SendError::NotAccepted`].
     #[inline]
     pub fn send(&mut self, payload: &[u8], deadline: impl Into<Deadline>) -> Result<(), SendError> {
-        let mut member = self.member().map_err(SendError::NotAccepted)?;
+        let Some(mut member) = self.member.borrow_mut() else {
+            return Err(SendError::NotAccepted(inherited()));
+        };
         accept(&mut member, payload, &mut deadline.into()).map_err(SendError::NotAccepted)
     }
 
@@ -143,7 +143,8 @@ impl Group {
         payload: &[u8],
         deadline: impl Into<Deadline>,
     ) -> Result<(), SendError> {
-        let member = &mut *self.member().map_err(SendError::NotAccepted)?;
+        let member =
+            &mut *self.member.borrow_mut().ok_or_else(|| SendError::NotAccepted(inherited()))?;
         let mut deadline = deadline.into();
         accept(member, payload, &mut deadline).map_err(SendError::NotAccepted)?;
         let count = member.protocol.accepted;
@@ -160,7 +161,7 @@ impl Group {
     /// Waits for the next delivery. A member that has stopped first gives all that it has.
     #[inline]
     pub fn recv(&mut self, deadline: impl Into<Deadline>) -> Result<Delivery> {
-        let member = &mut *self.member()?;
+        let Some(member) = &mut self.member.borrow_mut() else { return Err(inherited()) };
         let is_ready = |member: &mut Member| member.protocol.can_pull().then_some(());
         until(member, &mut deadline.into(), "a delivery", Member::check_deliveries, is_ready)?;
         match member.protocol.pull_message() {
@@ -172,7 +173,7 @@ impl Group {
     /// As [`recv`](Self::recv), without waiting.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<Delivery>> {
-        let member = &mut *self.member()?;
+        let Some(member) = &mut self.member.borrow_mut() else { return Err(inherited()) };
         let can_pull = member.protocol.can_pull() || member.step() && member.protocol.can_pull();
         if !can_pull {
             return member.check_deliveries().map(|()| None);
@@ -188,7 +189,7 @@ impl Group {
     ///
     /// The group's own thread does the waking, and stays away for half a millisecond after a call.
     pub fn arm(&mut self) -> Result<Sleep> {
-        let sleep = self.member()?.park();
+        let sleep = self.member.borrow_mut().ok_or_else(inherited)?.park();
         // After a long call it may be napping.
         self.attendant.signal().raise();
         Ok(sleep)
@@ -198,7 +199,7 @@ impl Group {
     /// that have not been pulled are dropped. After an error, the others see a crash.
     pub fn leave(mut self, deadline: impl Into<Deadline>) -> Result<()> {
         self.depart(deadline.into())?;
-        match self.member()?.check() {
+        match self.member.borrow_mut().ok_or_else(inherited)?.check() {
             Err(Error::Left { .. }) => Ok(()),
             stopped => stopped,
         }
@@ -206,16 +207,16 @@ impl Group {
 
     fn depart(&mut self, mut deadline: Deadline) -> Result<()> {
         self.has_left = true;
-        let member = &mut *self.member()?;
+        let Some(member) = &mut self.member.borrow_mut() else { return Err(inherited()) };
         member.leave();
         until(member, &mut deadline, "leave to go", |_| Ok(()), |it| it.is_out().then_some(()))
     }
+}
 
-    #[inline(always)]
-    fn member(&mut self) -> Result<BorrowedMut<'_, Member>> {
-        // No user's code runs inside a group, so it is never found in use.
-        self.member.borrow_mut().ok_or_else(|| Error::Misuse(INHERITED.to_owned()))
-    }
+/// No user's code runs inside a group, so only a forked child fails to borrow its member.
+#[cold]
+fn inherited() -> Error {
+    Error::Misuse(INHERITED.to_owned())
 }
 
 #[inline(always)]
