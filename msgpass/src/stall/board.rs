@@ -39,6 +39,8 @@ struct Notes {
     futures: Option<(Wait, Instant)>,
     last_serial: u64,
     verdict: Option<Verdict>,
+    /// The serial of the last wait that a verdict named. Its rank is about to go on.
+    ended: Option<u64>,
 }
 
 /// A wait, in terms that mean the same on every node.
@@ -123,7 +125,7 @@ pub(super) enum Doing {
 
 impl Board {
     pub(crate) fn new(us: NodeId, sessions: &Sessions, inbox: Arc<Inbox>) -> Self {
-        let (last_seen, (wait, futures, last_serial, verdict)) =
+        let (last_seen, (wait, futures, last_serial, verdict, ended)) =
             (Instant::now(), Default::default());
         let links = sessions.iter().map(|(_, session)| &session.link);
         Self {
@@ -132,7 +134,7 @@ impl Board {
             has_stepped: AtomicBool::new(false),
             is_listening: AtomicBool::new(false),
             has_verdict: AtomicBool::new(false),
-            notes: Mutex::new(Notes { last_seen, wait, futures, last_serial, verdict }),
+            notes: Mutex::new(Notes { last_seen, wait, futures, last_serial, verdict, ended }),
             inbox,
         }
     }
@@ -206,12 +208,15 @@ impl Witness for Board {
         if let (Ok(Question::End(verdict)), Some((wait, _))) = (decode(question), &notes.wait)
             && verdict.ended.get(&self.us) == Some(&wait.serial)
         {
-            notes.verdict = Some(verdict);
+            (notes.ended, notes.verdict) = (Some(wait.serial), Some(verdict));
             self.has_verdict.store(true, Relaxed);
             self.inbox.push(|_| {});
         }
         let is_asleep = self.is_listening.load(Relaxed);
         let doing = match notes.wait.as_ref().or(notes.futures.as_ref()) {
+            Some((wait, since)) if Some(wait.serial) == notes.ended => {
+                Doing::Waiting(Wait { frames: None, ..wait.clone() }, since.elapsed())
+            }
             Some((wait, since)) => Doing::Waiting(wait.clone(), since.elapsed()),
             None if is_asleep => Doing::Listening,
             None => Doing::Elsewhere(notes.last_seen.elapsed()),

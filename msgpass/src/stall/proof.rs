@@ -3,7 +3,8 @@
 //! The peers' answers are from different moments. They still make one state of the whole if each
 //! peer had been given exactly the frames that each other had sent it (Chandy and Lamport's
 //! consistent cut). If in that state all wait for each other, and have nothing else to do, they
-//! always will.
+//! always will. Only a verdict ends such a wait with no frame, so all are asked once more whether
+//! one has.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -73,7 +74,7 @@ impl Engine {
             let inside = wait.frames.iter().flatten().filter(|(with, _)| waits.contains_key(with));
             inside.into_iter().all(|(&with, ours)| frames(with, at) == Some(ours.mirrored()))
         };
-        if !waits.iter().all(is_consistent) {
+        if !waits.iter().all(is_consistent) || !self.are_unchanged(&waits) {
             return None;
         }
         // One that is closing has nothing more to say, and its leaving ends the others' waits.
@@ -87,6 +88,18 @@ impl Engine {
             ended: ended.map(|(&node, (wait, _))| (node, wait.serial)).collect(),
             waits: knot.cycle.iter().take(SHOWN).map(summary).collect(),
             cycle: knot.cycle,
+        })
+    }
+
+    /// Whether the peers are still in these waits.
+    fn are_unchanged(&self, waits: &BTreeMap<NodeId, (Wait, Duration)>) -> bool {
+        let peers: Vec<_> = waits.keys().copied().filter(|&it| it != self.node(self.us)).collect();
+        let answers = self.ask_nodes(&peers, &Question::Status, &mut PATIENCE.into());
+        peers.iter().zip(answers).all(|(node, answer)| {
+            let Some(Testimony { doing: Doing::Waiting(now, _), .. }) = answer else {
+                return false;
+            };
+            (now.serial, &now.frames) == (waits[node].0.serial, &waits[node].0.frames)
         })
     }
 

@@ -7,7 +7,10 @@ use std::time::Duration;
 use farside_fabric::internal::run_job;
 use farside_fabric::on_every_driver;
 use farside_msgpass::stall::{Activity, Finding};
-use farside_msgpass::{Comm, Deadline, Driver, Error, Node, Result, Source, Sum, Tag};
+use farside_msgpass::{
+    Comm, Deadline, Driver, Endpoint, Error, HandlerId, Message, Node, NodeId, Result, Source, Sum,
+    Tag,
+};
 
 use crate::{A_WHILE, PATIENCE, stall, until_reported};
 
@@ -44,7 +47,7 @@ fn every_wait_in_a_deadlock_ends_with_the_report_and_the_ranks_can_go_on(driver:
 
         deadlock(world.recv_vec::<u8>(right, Tag(1)));
         deadlock(world.probe(Source::Any, Tag(1)));
-        deadlock(world.send_synchronous(right, Tag(1), b""));
+        deadlock(world.send_synchronous(right, Tag(3), b""));
         let requests = [1, 2].map(|tag| world.start_recv(right, Tag(tag), vec![0_u8]).unwrap());
         deadlock(world.wait_any(&requests));
         deadlock(world.wait_all(requests));
@@ -60,6 +63,28 @@ fn every_wait_in_a_deadlock_ends_with_the_report_and_the_ranks_can_go_on(driver:
         assert_eq!(world.allreduce_one(1, Sum).unwrap(), 3);
         assert_eq!(world.try_probe(Source::Any, Tag::ANY).unwrap(), None);
         node.barrier(PATIENCE).unwrap();
+    });
+}
+
+#[test]
+fn a_wait_for_a_rank_that_has_yet_to_wake_from_its_deadlock_is_in_none() {
+    const DOZE: HandlerId = HandlerId(0);
+    run(2, Driver::Shm, |world, node| {
+        let doze = |_: Message<'_>| {
+            thread::sleep(5 * A_WHILE);
+            Ok(())
+        };
+        let side = Endpoint::builder("side").handler(DOZE, doze).create(node).unwrap();
+        if world.rank() == 1 {
+            world.endpoint().set_stall_time(Duration::MAX).unwrap();
+            deadlock(world.recv_vec::<u8>(0, Tag(0)));
+            return world.send(0, Tag(1), b"awake").unwrap();
+        }
+        let ask = || world.endpoint().stall_report().unwrap();
+        until_reported(ask, |it| matches!(it.peers[0].activity, Activity::Waiting { .. }));
+        side.send(NodeId(1), DOZE, b"").unwrap();
+        deadlock(world.recv_vec::<u8>(1, Tag(0)));
+        assert_eq!(world.recv_vec::<u8>(1, Tag(1)).unwrap().0, b"awake");
     });
 }
 
