@@ -351,7 +351,7 @@ impl<B> Request<'_, B> {
             }
             let outcome = engine.protocol.operation(id).and_then(|operation| operation.outcome);
             let is_undone = match outcome {
-                Some(Outcome::Failed(Failure::Abandoned(_) | Failure::Unfinished(_))) => false,
+                Some(Outcome::Failed(Failure::Abandoned(_))) => false,
                 outcome => matches!(outcome, None | Some(Outcome::Failed(_))),
             };
             if is_undone {

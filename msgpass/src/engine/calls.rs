@@ -193,9 +193,10 @@ impl Engine {
                 Some(Task::Receive(receive)) => self.obstructed(member, Some(receive.pattern)),
                 _ => self.lost(member),
             },
-            Failure::Unfinished(member) => {
+            Failure::Unfinished(receipt) => {
+                self.protocol.report_unfinished(receipt);
                 let note = "it had not finished sending this message".to_owned();
-                self.loss_of(member).with_note(note).into()
+                self.loss_of(receipt.label.from).with_note(note).into()
             }
             Failure::Cancelled(member) => match self.losses.of(member) {
                 Some(lost) => lost.clone().into(),

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::buffer::{Keep, LoanMut};
 use crate::engine::{Engine, QUIET, Subject};
-use crate::protocol::{OperationId, Receipt, Task};
+use crate::protocol::{Failure, OperationId, Outcome, Receipt, Task};
 use crate::{Error, Failed, Result, Sleep};
 
 #[derive(Debug, Default)]
@@ -25,6 +25,8 @@ pub(super) struct State {
     /// From its start until it is settled.
     operation: Option<OperationId>,
     pub(super) result: Option<Result<Delivery, Failed<Keep>>>,
+    /// The message that its sender left unfinished, if that is why it failed.
+    unfinished: Option<Receipt>,
     pub(super) waker: Option<Waker>,
     pub(super) is_abandoned: bool,
 }
@@ -134,6 +136,10 @@ impl Engine {
                     Ok(Delivery { buffer: self.protocol.collect(id), message: receipt.zip(loan) })
                 }
                 Err(error) => {
+                    let outcome = self.protocol.operation(id).and_then(|it| it.outcome);
+                    if let Some(Outcome::Failed(Failure::Unfinished(receipt))) = outcome {
+                        promise.state().unfinished = Some(receipt);
+                    }
                     let buffer = self.protocol.reclaim(id);
                     self.protocol.withdraw(id, None);
                     Err(Failed { error, buffer })
@@ -146,6 +152,7 @@ impl Engine {
     pub(super) fn abandon_promise(&mut self, promise: &Promise) {
         let mut state = promise.state();
         let (operation, result) = (state.operation.take(), state.result.take());
+        let unfinished = state.unfinished.take().filter(|_| result.is_some());
         drop(state);
         if let Some(id) = operation {
             self.take_promise(id);
@@ -153,6 +160,8 @@ impl Engine {
         } else if let Some(Ok(Delivery { message: Some((receipt, loan)), buffer })) = result {
             self.protocol.restore(receipt, loan);
             drop(buffer);
+        } else if let Some(receipt) = unfinished {
+            self.protocol.restore_unfinished(receipt);
         }
     }
 

@@ -155,7 +155,7 @@ pub(crate) enum Failure {
     /// The peer is lost, and may yet write to the buffer, which must never be freed.
     Abandoned(Member),
     /// The peer exited without finishing this message, and later ones may follow.
-    Unfinished(Member),
+    Unfinished(Receipt),
     /// The message stays queued.
     Misfit(Receipt, Misfit),
     Refused(Member),

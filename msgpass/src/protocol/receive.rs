@@ -225,7 +225,7 @@ impl Protocol {
             }
             Body::Unfinished => {
                 self.remove_inbound(inbound);
-                self.finish(id, Outcome::Failed(Failure::Unfinished(receipt.label.from)));
+                self.finish(id, Outcome::Failed(Failure::Unfinished(receipt)));
             }
             Body::Offered(..) => unreachable!("it has just begun to arrive"),
         }

@@ -1,7 +1,7 @@
 //! How operations end when they do not simply finish: callers leave, and peers are lost.
 
 use super::bulk::Chore;
-use super::inbound::{Body, InboundId, Landing, Taker};
+use super::inbound::{Body, Inbound, InboundId, Landing, Taker};
 use super::operation::{Audience, Failure, OperationId, Outcome, Receipt, Receive, Task};
 use super::session::Incoming;
 use super::{Credit, Protocol};
@@ -37,6 +37,12 @@ impl Protocol {
         let peer = match (&operation.task, operation.outcome) {
             (_, Some(Outcome::Failed(Failure::Abandoned(_)))) => {
                 std::mem::forget(keep.take());
+                None
+            }
+            (_, Some(Outcome::Failed(Failure::Unfinished(receipt)))) => {
+                if self.sessions[receipt.label.from].reported_gap.take() != Some(receipt.order) {
+                    self.restore_unfinished(receipt);
+                }
                 None
             }
             (Task::Send(send), None) => {
@@ -86,6 +92,18 @@ impl Protocol {
     /// Queues again, in its old place, a message that was received but that nobody has seen.
     pub(crate) fn restore(&mut self, receipt: Receipt, from: LoanMut) {
         self.hold(receipt, Credit::default(), from.read(0..receipt.length));
+    }
+
+    /// The same for one that its sender left unfinished, so that it fails the next receive.
+    pub(crate) fn restore_unfinished(&mut self, receipt: Receipt) {
+        let unfinished = Inbound { receipt, cost: Credit::default(), body: Body::Unfinished };
+        let inbound = self.inbounds.insert(unfinished);
+        self.place_message(inbound);
+    }
+
+    /// Notes that the program is told of an unfinished message, which then is not queued again.
+    pub(crate) fn report_unfinished(&self, receipt: Receipt) {
+        self.sessions[receipt.label.from].reported_gap.set(Some(receipt.order));
     }
 
     /// Lets a message go on arriving without its receive. Gives its sender.
@@ -158,7 +176,7 @@ impl Protocol {
 
         for incoming in std::mem::take(&mut session.incoming).into_values() {
             let Incoming::Matched(inbound) = incoming else { continue };
-            let Receipt { label, order, .. } = self.inbounds[inbound].receipt;
+            let receipt @ Receipt { label, order, .. } = self.inbounds[inbound].receipt;
             let leaves_a_gap = departure != Departure::Left && matches!(label.topic, Topic::Tag(_));
             if leaves_a_gap && !has_flushed {
                 let first = self.sessions[member].gaps.entry(label.context).or_insert(order);
@@ -176,7 +194,7 @@ impl Protocol {
                 self.operations[id].receive().inbound = None;
                 let failure = match arrival.landing {
                     Landing::Direct(_) if is_exposed => Failure::Abandoned(member),
-                    _ if has_flushed => Failure::Unfinished(member),
+                    _ if leaves_a_gap && has_flushed => Failure::Unfinished(receipt),
                     _ => Failure::Lost(member),
                 };
                 self.finish(id, Outcome::Failed(failure));

@@ -1,5 +1,6 @@
 //! What an endpoint keeps for one peer.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
@@ -38,6 +39,8 @@ pub(crate) struct Session {
     pub(super) in_bulk: FxHashMap<Token, InBulk>,
     /// Once the peer has failed: in each communicator, the first message that it left unfinished.
     pub(super) gaps: FxHashMap<Context, Order>,
+    /// Once it has exited: the unfinished message that an error has just named.
+    pub(super) reported_gap: Cell<Option<Order>>,
     /// The last crash that the peer has told us of, and that we have told it of.
     pub(crate) blames: Option<Crash>,
     told_of: Option<Crash>,
@@ -117,6 +120,7 @@ impl Session {
             incoming,
             in_bulk,
             gaps,
+            reported_gap: Cell::new(None),
             blames: None,
             told_of: None,
             is_due: false,

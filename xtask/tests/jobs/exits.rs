@@ -150,6 +150,13 @@ fn a_message_behind_an_unfinished_one_arrives_and_is_not_taken_for_it(driver: Dr
         let gone = world.recv_vec::<u8>(1, Tag(2)).unwrap_err().to_string();
         assert!(gone.contains("exited with status 3"), "{gone}");
         assert_eq!(world.recv_vec::<u8>(1, Tag(1))?.0, b"last words");
+        // Receives that end unseen leave the gap to the next.
+        let start = || world.start_recv(1, Tag(0), vec![0_u8; 1 << 20]);
+        drop(start()?);
+        assert_eq!(start()?.cancel()?.1, None);
+        let future = world.handle()?.recv_vec::<u8>(1, Tag(0));
+        world.endpoint().progress()?;
+        drop(future);
         let gap = world.recv_vec::<u8>(1, Tag(0)).unwrap_err();
         assert!(matches!(gap, Error::PeerLost(_)) && gap.to_string().contains("not finished"));
         assert_eq!(world.recv_vec::<u8>(1, Tag(0))?.0, b"behind it");

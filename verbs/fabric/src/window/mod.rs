@@ -108,6 +108,9 @@ impl Window {
     }
 
     /// Writes `words` into our inbox at `peer`, starting at word `at`.
+    ///
+    /// Over RDMA, [`flush`](Self::flush) or drop the window before `process::exit`, which does not
+    /// wait for the write to land.
     pub fn write(&mut self, peer: NodeId, at: usize, words: &[u64]) -> Result<Attempt> {
         if at.checked_add(words.len()).is_none_or(|end| end > self.words) {
             return Err(Error::OutOfBounds { at, words: words.len(), window: self.words });
