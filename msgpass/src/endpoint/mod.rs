@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use builder::EndpointBuilder;
-use farside_fabric::internal::{BorrowedMut, INHERITED, Poller, Served, Sleeper};
+use farside_fabric::internal::{BiasedLock, INHERITED, Poller, Sleeper, WriteGuard};
 pub(crate) use handler::Handlers;
 pub use handler::{HandlerId, Message, Reply};
 
@@ -54,7 +54,7 @@ use crate::{Buffer, Deadline, Error, FabricError, NodeId, Peer, Result, Sleep};
 /// ```
 #[derive(Debug)]
 pub struct Endpoint {
-    engine: Served<Engine>,
+    engine: BiasedLock<Engine>,
     pub(crate) facts: Arc<Facts>,
     /// Each communicator has its own, which the engine is given at each call.
     deadline: Cell<Deadline>,
@@ -85,7 +85,7 @@ impl Endpoint {
             inbox: engine.inbox.clone(),
             poller: engine.event_loop.poller.clone(),
         };
-        let engine = Served::new(engine);
+        let engine = BiasedLock::new(engine);
         ExitHook::install(&engine);
         Self { engine, facts: Arc::new(facts), deadline: Cell::new(Deadline::NEVER) }
     }
@@ -204,12 +204,12 @@ impl Endpoint {
         }
     }
 
-    pub(crate) fn served(&self) -> &Served<Engine> {
+    pub(crate) fn served(&self) -> &BiasedLock<Engine> {
         &self.engine
     }
 
     #[inline(always)]
-    pub(crate) fn engine(&self) -> Result<BorrowedMut<'_, Engine>> {
+    pub(crate) fn engine(&self) -> Result<WriteGuard<'_, Engine>> {
         let Some(mut engine) = self.engine.borrow_mut() else { return Err(self.in_use()) };
         engine.deadline = self.deadline.get();
         engine.refresh();

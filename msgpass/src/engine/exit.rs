@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use farside_fabric::internal::exit::{self, Exit, Flush};
-use farside_fabric::internal::{Served, WeakServed, name_nodes, print_warning};
+use farside_fabric::internal::{BiasedLock, WeakBiasedLock, name_nodes, print_warning};
 
 use super::close::Sends;
 use super::{Engine, Inbox};
@@ -15,13 +15,13 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const CALL: Duration = Duration::from_secs(1);
 
 pub(crate) struct ExitHook {
-    engine: WeakServed<Engine>,
+    engine: WeakBiasedLock<Engine>,
     inbox: Arc<Inbox>,
-    progress: Arc<Mutex<Progress>>,
+    progress: Arc<Mutex<ExitProgress>>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct ExitProgress {
     is_over: bool,
     has_warned: bool,
     /// When the call that has the engine was asked to flush, until it has.
@@ -29,7 +29,7 @@ struct Progress {
 }
 
 impl ExitHook {
-    pub(crate) fn install(served: &Served<Engine>) {
+    pub(crate) fn install(served: &BiasedLock<Engine>) {
         let mut engine = served.borrow_mut().expect("it is new");
         let (inbox, progress) = (engine.inbox.clone(), Arc::default());
         let hook = Arc::new(Self { engine: served.downgrade(), inbox, progress });
@@ -53,7 +53,7 @@ impl Flush for ExitHook {
 }
 
 impl Engine {
-    fn flush_for_exit(&mut self, exit: Exit, progress: &Mutex<Progress>) {
+    fn flush_for_exit(&mut self, exit: Exit, progress: &Mutex<ExitProgress>) {
         self.handlers.retire();
         self.steps();
         let is_patient = exit.since.elapsed() < PATIENCE;
@@ -80,6 +80,6 @@ impl Engine {
     }
 }
 
-fn lock(progress: &Mutex<Progress>) -> MutexGuard<'_, Progress> {
+fn lock(progress: &Mutex<ExitProgress>) -> MutexGuard<'_, ExitProgress> {
     progress.lock().unwrap_or_else(PoisonError::into_inner)
 }

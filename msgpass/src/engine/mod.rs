@@ -19,7 +19,7 @@ use std::time::Duration;
 pub(crate) use calls::Lent;
 pub(crate) use close::Sends;
 pub(crate) use exit::ExitHook;
-use farside_fabric::internal::{PeerMap, Poller, Presence, Serve, Sleeper, may_spin, printable};
+use farside_fabric::internal::{PeerMap, Poller, Presence, Progress, Sleeper, may_spin, printable};
 pub(crate) use inbox::Inbox;
 pub(crate) use losses::Losses;
 use rustc_hash::FxHashMap;
@@ -350,7 +350,7 @@ impl Sleeper for Engine {
     }
 }
 
-impl Serve for Engine {
+impl Progress for Engine {
     fn wants_service(&self) -> bool {
         true
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use bytemuck::Pod;
-use farside_fabric::internal::{Attendant, check_origin};
+use farside_fabric::internal::{ProgressThread, check_origin};
 pub use future::RequestFuture;
 pub(crate) use promise::Promises;
 
@@ -53,7 +53,7 @@ struct Shared {
     inbox: Arc<Inbox>,
     /// Before `_attendant`, which may close the endpoint.
     _lease: Arc<Lease>,
-    _attendant: Arc<Attendant>,
+    _attendant: Arc<ProgressThread>,
 }
 
 impl Comm {
@@ -62,7 +62,7 @@ impl Comm {
         let mut engine = self.endpoint.engine()?;
         let attendant = match engine.promises.attendant.as_ref().and_then(|(it, _)| it.upgrade()) {
             Some(running) => running,
-            None => Arc::new(Attendant::start(self.endpoint.served(), "farside-handles")?),
+            None => Arc::new(ProgressThread::start(self.endpoint.served(), "farside-handles")?),
         };
         engine.promises.attendant = Some((Arc::downgrade(&attendant), attendant.signal().clone()));
         Ok(Handle(Arc::new(Shared {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{Attendant, Signal, warn};
+use farside_fabric::internal::{ProgressThread, Signal, warn};
 use rustc_hash::FxHashMap;
 
 use crate::buffer::{Keep, LoanMut};
@@ -65,7 +65,7 @@ pub(crate) struct Promises {
     changed_at: Option<Instant>,
     is_shown: bool,
     /// The thread that the handles share, and how to wake it.
-    pub(super) attendant: Option<(Weak<Attendant>, Arc<Signal>)>,
+    pub(super) attendant: Option<(Weak<ProgressThread>, Arc<Signal>)>,
 }
 
 struct Pending {

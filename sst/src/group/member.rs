@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use farside_fabric::internal::exit::Exit;
 use farside_fabric::internal::{
-    Interest, Poller, Presence, Serve, Signal, Sleeper, name_nodes, print_warning, printable,
+    Interest, Poller, Presence, Progress, Signal, Sleeper, name_nodes, print_warning, printable,
 };
 
 use super::casualties::Casualties;
@@ -325,7 +325,7 @@ impl Sleeper for Member {
     }
 }
 
-impl Serve for Member {
+impl Progress for Member {
     /// It has an attendant.
     fn wants_service(&self) -> bool {
         false

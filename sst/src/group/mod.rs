@@ -54,7 +54,7 @@ pub use builder::GroupBuilder;
 pub use chute::{Sender, StateWriter};
 pub use delivery::{Delivery, Message, Position, View};
 use farside_fabric::internal::exit::{self, ExitHook};
-use farside_fabric::internal::{Attendant, INHERITED, Served, Signal, Step, wait, warn};
+use farside_fabric::internal::{BiasedLock, INHERITED, ProgressThread, Signal, Step, wait, warn};
 pub use refusal::SendError;
 
 use self::member::Member;
@@ -87,8 +87,8 @@ const LEAVING: Duration = Duration::from_secs(30);
 /// # Ok::<(), farside_sst::Error>(())
 /// ```
 pub struct Group {
-    attendant: Attendant,
-    member: Served<Member>,
+    attendant: ProgressThread,
+    member: BiasedLock<Member>,
     sender: Sender,
     event_loop: Arc<Signal>,
     has_left: bool,
@@ -118,8 +118,8 @@ impl Group {
 
     fn new(member: Member) -> Result<Self> {
         let (sender, event_loop) = (Sender(member.chute.clone()), member.event_loop.clone());
-        let member = Served::new(member);
-        let attendant = Attendant::start(&member, "farside-group")?;
+        let member = BiasedLock::new(member);
+        let attendant = ProgressThread::start(&member, "farside-group")?;
         let hook = exit::flush_served(&member, Member::flush_for_exit);
         Ok(Self { attendant, member, sender, event_loop, has_left: false, _exit_hook: hook })
     }

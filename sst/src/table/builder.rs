@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use farside_fabric::internal::{Served, exit};
+use farside_fabric::internal::{BiasedLock, exit};
 use farside_fabric::{Window, WindowBuilder};
 
 use super::replica::Replica;
@@ -42,7 +42,7 @@ impl TableBuilder {
             mismatch.map_or(Ok(()), Err)
         })?;
         let poller = window.poller().clone();
-        let replica = Served::new(Replica::new(node.id(), self.schema, window));
+        let replica = BiasedLock::new(Replica::new(node.id(), self.schema, window));
         // A link drains without the help of its peer's application, or else the peer is lost.
         let hook = exit::flush_served(&replica, |it, _| it.flush(Duration::ZERO.into()).is_ok());
         Ok(Table { attendant: None, _exit_hook: hook, replica, poller })

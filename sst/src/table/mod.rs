@@ -23,7 +23,7 @@ pub use column::{Column, Columns, Counter, Flag, Value, Vector};
 pub use delivery::Confirmation;
 use farside_fabric::internal::exit::ExitHook;
 use farside_fabric::internal::{
-    Attendant, Borrowed, BorrowedMut, INHERITED, Poller, Served, Step, wait,
+    BiasedLock, INHERITED, Poller, ProgressThread, ReadGuard, Step, WriteGuard, wait,
 };
 pub use predicates::{Firing, PredicateId};
 pub use rows::Rows;
@@ -65,8 +65,8 @@ const IN_USE: &str = "the table is in use further up this thread's stack";
 #[derive(Debug)]
 pub struct Table {
     /// Before `replica`, so that no trigger runs once the table has begun to close.
-    attendant: Option<Attendant>,
-    replica: Served<Replica>,
+    attendant: Option<ProgressThread>,
+    replica: BiasedLock<Replica>,
     poller: Poller,
     _exit_hook: ExitHook,
 }
@@ -309,7 +309,7 @@ impl Table {
     pub fn run_in_background(&mut self) -> Result<()> {
         drop(self.try_replica()?);
         if self.attendant.is_none() {
-            self.attendant = Some(Attendant::start(&self.replica, "farside-table")?);
+            self.attendant = Some(ProgressThread::start(&self.replica, "farside-table")?);
         }
         Ok(())
     }
@@ -342,7 +342,7 @@ impl Table {
     }
 
     #[inline]
-    fn replica(&mut self) -> BorrowedMut<'_, Replica> {
+    fn replica(&mut self) -> WriteGuard<'_, Replica> {
         match self.replica.borrow_mut() {
             Some(replica) => replica,
             None => panic!("{}", self.unusable()),
@@ -350,12 +350,12 @@ impl Table {
     }
 
     #[inline(always)]
-    fn try_replica(&mut self) -> Result<BorrowedMut<'_, Replica>> {
+    fn try_replica(&mut self) -> Result<WriteGuard<'_, Replica>> {
         self.replica.borrow_mut().ok_or_else(|| self.unusable())
     }
 
     #[inline(always)]
-    fn shared_replica(&self) -> Result<Borrowed<'_, Replica>> {
+    fn shared_replica(&self) -> Result<ReadGuard<'_, Replica>> {
         self.replica.borrow().ok_or_else(|| self.unusable())
     }
 

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use bytemuck::Pod;
-use farside_fabric::internal::{Poller, Serve, Sleeper};
+use farside_fabric::internal::{Poller, Progress, Sleeper};
 use farside_fabric::{Attempt, Window};
 
 use super::column::{Handle, Sealed};
@@ -248,7 +248,7 @@ impl Sleeper for Replica {
     }
 }
 
-impl Serve for Replica {
+impl Progress for Replica {
     fn wants_service(&self) -> bool {
         self.behind || !self.predicates.is_empty()
     }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ops::Deref;
 
-use farside_fabric::internal::Borrowed;
+use farside_fabric::internal::ReadGuard;
 use smallvec::SmallVec;
 
 use super::cell;
@@ -47,7 +47,7 @@ pub struct Rows<'a> {
 
 #[derive(Debug)]
 pub(super) enum Lent<'a> {
-    ToCaller(Borrowed<'a, Replica>),
+    ToCaller(ReadGuard<'a, Replica>),
     ToPredicate(&'a Replica),
 }
 

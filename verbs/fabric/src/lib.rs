@@ -38,13 +38,13 @@ mod peer_map;
 mod post;
 mod presence;
 mod process;
+mod progress;
 mod rdma;
 mod settings;
 mod shm;
 mod tcp;
 mod testing;
 mod text;
-mod wait;
 mod window;
 
 pub use farside_verbs as verbs;
@@ -53,8 +53,8 @@ pub use driver::{Attempt, Driver};
 pub use error::{Error, Result};
 pub use node::{Node, NodeBuilder};
 pub use peer::{Departure, NodeId, Peer, PeerLost};
+pub use progress::{Deadline, Sleep};
 pub use rdma::{LinkBuffer, LinkPayload, Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
-pub use wait::{Deadline, Sleep};
 pub use window::{Window, WindowBuilder};
 
 /// What only Farside's own crates use. Outside the compatibility promise.
@@ -69,15 +69,15 @@ pub mod internal {
     pub use crate::post::Post;
     pub use crate::presence::Presence;
     pub use crate::process::{INHERITED, check_origin, exit};
+    pub use crate::progress::{
+        BiasedLock, Interest, Poller, Progress, ProgressThread, ReadGuard, Signal, Sleeper, Step,
+        WeakBiasedLock, WriteGuard, is_only_thread, may_spin, wait, wait_a_while,
+    };
     pub use crate::rdma::internal::*;
     pub use crate::shm::*;
     pub use crate::tcp::Channel as TcpChannel;
     pub use crate::testing::{imagined_peer, local_job, run_job};
     pub use crate::text::{debug_error, print_warning, printable, warn};
-    pub use crate::wait::{
-        Attendant, Borrowed, BorrowedMut, Interest, Poller, Serve, Served, Signal, Sleeper, Step,
-        WeakServed, is_only_thread, may_spin, wait, wait_a_while,
-    };
 }
 
 /// Locks a mutex that guards no invariant a panic could break.

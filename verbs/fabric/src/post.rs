@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crate::control::News;
-use crate::wait::{Interest, Poller, Signal};
+use crate::progress::{Interest, Poller, Signal};
 use crate::{Node, Peer, Result};
 
 /// Sends and takes letters over the control mesh. They wait under their name until they are taken.

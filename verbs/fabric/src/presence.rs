@@ -9,8 +9,8 @@ use crate::control::{Farewell, Member, News, Witness, encode};
 use crate::meeting::Meeting;
 use crate::peer::Loss;
 use crate::peer_map::PeerMap;
+use crate::progress::{Interest, Poller, Signal};
 use crate::text::printable;
-use crate::wait::{Interest, Poller, Signal};
 use crate::{Deadline, Departure, Error, Node, NodeId, Peer, PeerLost, Result, Sleep, lock};
 
 const MAX_NAME: usize = 255;

@@ -9,7 +9,7 @@ use std::fmt;
 use self::attention::Attention;
 use crate::link::Opening;
 use crate::peer_map::PeerMap;
-use crate::wait::Poller;
+use crate::progress::Poller;
 use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
 
 /// Frames to and from one peer. Nothing blocks. An error means that the link is broken.

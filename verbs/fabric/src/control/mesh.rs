@@ -19,7 +19,7 @@ use super::witness::{Witness, Witnesses};
 use crate::error::During;
 use crate::peer::{KnownFailures, Loss};
 use crate::process::{check_origin, hold_off_forks};
-use crate::wait::{Interest, Poller, Signal, Sleeper, Step, wait};
+use crate::progress::{Interest, Poller, Signal, Sleeper, Step, wait};
 use crate::{Deadline, Departure, Error, NodeId, Result, Sleep, lock};
 
 /// The state that a node's callers share with its service thread.

@@ -18,7 +18,7 @@ use super::wire::Wire;
 use crate::error::During;
 use crate::process::exit::{self, Exit};
 use crate::process::{CloseOnFork, PerProcess};
-use crate::wait::{Interest, Signal};
+use crate::progress::{Interest, Signal};
 use crate::{Deadline, NodeId, Result, Sleep};
 
 /// Callers that have proved nothing yet. Past this the oldest is dropped; a member dials again.

@@ -165,7 +165,7 @@ impl NodeBuilder {
         check_key(secret.is_some(), address)?;
         let settings = self.settings()?;
         crate::shm::prepare_process();
-        crate::wait::prepare_threads();
+        crate::progress::prepare_threads();
         let key = Key::from_phrase(secret.as_deref().unwrap_or_default());
         Ok(Node(Arc::new(ProcessBound::new(Shared {
             rdma_adapter: Adapter::new(settings.rdma.as_ref())?,

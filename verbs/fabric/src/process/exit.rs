@@ -11,7 +11,7 @@ use std::{fmt, ptr, thread};
 
 use super::PerProcess;
 use crate::lock;
-use crate::wait::{Serve, Served, WeakServed};
+use crate::progress::{BiasedLock, Progress, WeakBiasedLock};
 
 /// An exit that is under way.
 #[derive(Clone, Copy, Debug)]
@@ -69,10 +69,13 @@ impl fmt::Debug for ExitHook {
 }
 
 /// Has an exit call `flush` on a served value, as it would a [`Flush`].
-pub fn flush_served<T: Serve>(value: &Served<T>, flush: fn(&mut T, Exit) -> bool) -> ExitHook {
-    struct Visits<T>(WeakServed<T>, fn(&mut T, Exit) -> bool, Mutex<Option<Instant>>);
+pub fn flush_served<T: Progress>(
+    value: &BiasedLock<T>,
+    flush: fn(&mut T, Exit) -> bool,
+) -> ExitHook {
+    struct Visits<T>(WeakBiasedLock<T>, fn(&mut T, Exit) -> bool, Mutex<Option<Instant>>);
 
-    impl<T: Serve> Flush for Visits<T> {
+    impl<T: Progress> Flush for Visits<T> {
         fn flush(&self, exit: Exit) -> bool {
             /// How long to wait for a call to let go of the value. It sends what it can by itself.
             const CALL: Duration = Duration::from_secs(1);

@@ -48,7 +48,7 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    crate::wait::forget_this_thread();
+    crate::progress::forget_this_thread();
     let Some((_others, mut sockets)) = DURING_FORK.take().map(ManuallyDrop::into_inner) else {
         return;
     };

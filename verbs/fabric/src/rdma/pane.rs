@@ -14,7 +14,7 @@ use farside_verbs::ExposedRegion;
 use super::broken;
 use super::staged::{Link, LinkOpening, MOST_REQUESTS, Mark, RETRY_BUDGET, SPARE_BUFFERS, Shape};
 use crate::link::{Opening, then};
-use crate::wait::{Interest, Poller};
+use crate::progress::{Interest, Poller};
 use crate::window::{AnyPane, Pane};
 use crate::{Attempt, Node, Peer, Result, Sleep};
 

@@ -16,7 +16,7 @@ use super::sender::Sender;
 use crate::control::{decode, encode};
 use crate::error::During;
 use crate::link::Opening;
-use crate::wait::Poller;
+use crate::progress::Poller;
 use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
 
 /// A frame of three to so many cells comes sooner if we poll them all, and not only the first. With

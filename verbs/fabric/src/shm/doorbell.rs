@@ -9,7 +9,7 @@ use super::span::{Flag, Span};
 use super::word::Word;
 use crate::control::{receive_some, send_some};
 use crate::process::CloseOnFork;
-use crate::wait::{Interest, Poller};
+use crate::progress::{Interest, Poller};
 use crate::{Result, Sleep};
 
 /// How long after arming to look again, in case the heavy barrier missed the peer.

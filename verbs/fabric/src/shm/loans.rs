@@ -16,7 +16,7 @@ use super::parcel::Parcel;
 use super::span::Span;
 use crate::Result;
 use crate::error::During;
-use crate::wait::{Interest, Poller};
+use crate::progress::{Interest, Poller};
 
 #[derive(Debug)]
 pub(super) struct Loans {

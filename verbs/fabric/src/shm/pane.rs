@@ -8,7 +8,7 @@ use super::barrier::heavy_barrier;
 use super::cache::claim;
 use super::link::{Link, LinkOpening};
 use crate::link::{Opening, then};
-use crate::wait::Poller;
+use crate::progress::Poller;
 use crate::window::{AnyPane, Pane};
 use crate::{Attempt, Error, Node, Peer, Result, Sleep};
 

@@ -9,7 +9,7 @@ use super::loans::Loans;
 use super::memory::SharedMemory;
 use super::process::{Cookie, Failure, Mark, Process};
 use super::span::Span;
-use crate::wait::Poller;
+use crate::progress::Poller;
 use crate::{Error, Peer, Result};
 
 /// One peer's memory. Its [`SharedMemory`] is mapped here, and the kernel copies the rest.

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use crate::wait::{Interest, Poller};
+use crate::progress::{Interest, Poller};
 
 /// It is made when the first stream is muted.
 #[derive(Debug, Default)]

@@ -7,7 +7,7 @@ use super::outgoing::Outgoing;
 use crate::control::receive_some;
 use crate::error::During;
 use crate::link::{Family, Opening, StreamOpening, then};
-use crate::wait::{Interest, Poller};
+use crate::progress::{Interest, Poller};
 use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
 
 const PREFIX: usize = size_of::<u32>();

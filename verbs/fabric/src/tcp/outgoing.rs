@@ -12,7 +12,7 @@ use super::pump::{Hired, Job, Pump};
 use crate::control::send_some;
 use crate::error::During;
 use crate::process::CloseOnFork;
-use crate::wait::Interest;
+use crate::progress::Interest;
 use crate::{Result, lock};
 
 const ACTION: &str = "send over TCP";

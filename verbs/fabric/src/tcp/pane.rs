@@ -18,7 +18,7 @@ use crate::control::{decode, encode, receive_some, send_some};
 use crate::error::During;
 use crate::link::{Family, Opening, StreamOpening, then};
 use crate::process::CloseOnFork;
-use crate::wait::{Interest, Poller, Signal};
+use crate::progress::{Interest, Poller, Signal};
 use crate::window::{AnyPane, Pane};
 use crate::{Attempt, Node, Peer, Result, Sleep, lock};
 

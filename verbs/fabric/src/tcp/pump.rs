@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use crate::error::During;
 use crate::process::exit::{self, Exit, Flush};
+use crate::progress::{Interest, Poller, Signal};
 use crate::text::print_warning;
-use crate::wait::{Interest, Poller, Signal};
 use crate::{Result, lock};
 
 /// Work on one socket.

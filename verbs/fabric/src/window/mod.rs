@@ -17,8 +17,8 @@ use crate::node::worst;
 use crate::peer_map::PeerMap;
 use crate::presence::Presence;
 use crate::process::check_origin;
+use crate::progress::{Sleeper, Step, wait};
 use crate::text::warn;
-use crate::wait::{Sleeper, Step, wait};
 use crate::{
     Attempt, Deadline, Departure, Driver, Error, Node, NodeId, Peer, PeerLost, Result, Sleep,
 };
@@ -339,7 +339,7 @@ impl Window {
         self.presence.label()
     }
 
-    pub fn poller(&self) -> &crate::wait::Poller {
+    pub fn poller(&self) -> &crate::progress::Poller {
         self.presence.poller()
     }
 }

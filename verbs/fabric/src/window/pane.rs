@@ -4,8 +4,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicU64;
 
 use crate::link::Opening;
+use crate::progress::Poller;
 use crate::shm::ShmPane;
-use crate::wait::Poller;
 use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
 
 /// One peer's share of a window. Nothing blocks. An error means that the link is broken.

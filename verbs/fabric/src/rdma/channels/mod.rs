@@ -19,7 +19,7 @@ use hub::Hub;
 pub use memory::RdmaMemory;
 
 use super::broken;
-use crate::wait::{Interest, Poller};
+use crate::progress::{Interest, Poller};
 use crate::{Attempt, Error, Node, Peer, Result, Sleep};
 
 /// Frames as sends, and long messages as reads. Nothing blocks.

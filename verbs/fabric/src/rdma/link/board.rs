@@ -11,7 +11,7 @@ use crate::control::{Mesh, News};
 use crate::error::During;
 use crate::presence::Presence;
 use crate::process::check_origin;
-use crate::wait::Signal;
+use crate::progress::Signal;
 use crate::{Error, Peer, PeerLost, Result, lock};
 
 #[derive(Debug)]

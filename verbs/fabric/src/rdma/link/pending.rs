@@ -6,7 +6,7 @@ use std::sync::Arc;
 use farside_verbs::{Buffer, Token};
 
 use super::board::Board;
-use crate::wait::{Interest, Poller, Signal, Sleeper, Step, wait};
+use crate::progress::{Interest, Poller, Signal, Sleeper, Step, wait};
 use crate::{Deadline, Error, Result, Sleep};
 
 /// A request in flight on an [`RdmaLink`](super::RdmaLink), and the place where it completes.

@@ -10,7 +10,7 @@ use super::RdmaLink;
 use super::board::Board;
 use crate::error::During;
 use crate::process::check_origin;
-use crate::wait::{Interest, Poller, Signal, Sleeper, Step, wait};
+use crate::progress::{Interest, Poller, Signal, Sleeper, Step, wait};
 use crate::{Deadline, Result, Sleep};
 
 /// Polls some [`RdmaLink`]s, and passes each completion, failed or not, to its

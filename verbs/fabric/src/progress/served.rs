@@ -15,14 +15,14 @@ use super::tenure::{Entry, Key, Tenure, Visitor};
 use super::{Poller, Signal, Sleep, Sleeper};
 
 /// Something with work to do even while its owner waits for something else.
-pub trait Serve: Sleeper + Send + 'static {
+pub trait Progress: Sleeper + Send + 'static {
     /// Whether it has, or could get, such work.
     fn wants_service(&self) -> bool;
 
     /// Does some of it without blocking. True if anything moved.
     fn serve(&mut self) -> bool;
 
-    /// For an [`Attendant`](super::Attendant): does what is due by the clock, and says how long it
+    /// For an [`ProgressThread`](super::ProgressThread): does what is due by the clock, and says how long it
     /// may be until the next call.
     fn keep_time(&mut self) -> Sleep {
         Sleep::UntilWoken
@@ -35,7 +35,7 @@ pub trait Serve: Sleeper + Send + 'static {
 /// A share in a `T`, which is lent to the waits of the thread that last borrowed it.
 ///
 /// It is `Send`, but not `Sync`. The value is dropped with the last share.
-pub struct Served<T: Serve> {
+pub struct BiasedLock<T: Progress> {
     /// The value is taken out only when the last share is dropped.
     key: Key<Option<T>>,
     /// Counts shares. The tenure's own count includes the threads that are serving it.
@@ -44,7 +44,7 @@ pub struct Served<T: Serve> {
 
 thread_local!(static OWNED: RefCell<Vec<Weak<dyn Visit>>> = const { RefCell::new(Vec::new()) });
 
-impl<T: Serve> Served<T> {
+impl<T: Progress> BiasedLock<T> {
     /// Gives `value` to the calling thread.
     pub fn new(value: T) -> Self {
         let served = Self { key: Key::new(Some(value)), shares: ManuallyDrop::default() };
@@ -58,8 +58,8 @@ impl<T: Serve> Served<T> {
     }
 
     /// A way to the value that does not keep it alive.
-    pub fn downgrade(&self) -> WeakServed<T> {
-        WeakServed(Arc::downgrade(self.key.tenure()))
+    pub fn downgrade(&self) -> WeakBiasedLock<T> {
+        WeakBiasedLock(Arc::downgrade(self.key.tenure()))
     }
 
     /// The process that can borrow the value.
@@ -78,14 +78,14 @@ impl<T: Serve> Served<T> {
     /// `None` if it is being changed further up this thread's stack, or used through another share
     /// on another thread, or if this is a forked child.
     #[inline(always)]
-    pub fn borrow(&self) -> Option<Borrowed<'_, T>> {
-        self.enter(false).map(Borrowed)
+    pub fn borrow(&self) -> Option<ReadGuard<'_, T>> {
+        self.enter(false).map(ReadGuard)
     }
 
     /// As [`borrow`](Self::borrow), and also `None` if it is being read.
     #[inline(always)]
-    pub fn borrow_mut(&self) -> Option<BorrowedMut<'_, T>> {
-        self.enter(true).map(BorrowedMut)
+    pub fn borrow_mut(&self) -> Option<WriteGuard<'_, T>> {
+        self.enter(true).map(WriteGuard)
     }
 
     /// Borrows the value for a moment, and leaves it with its thread, which waits if it wants it.
@@ -116,7 +116,7 @@ impl<T: Serve> Served<T> {
     }
 }
 
-impl<T: Serve> Drop for Served<T> {
+impl<T: Progress> Drop for BiasedLock<T> {
     fn drop(&mut self) {
         if self.origin().is_inherited() {
             return std::mem::forget(self.key.tenure().clone());
@@ -130,11 +130,11 @@ impl<T: Serve> Drop for Served<T> {
     }
 }
 
-/// Reaches the value of a [`Served`] from any thread, for as long as that has a share.
+/// Reaches the value of a [`BiasedLock`] from any thread, for as long as that has a share.
 #[derive(Debug)]
-pub struct WeakServed<T>(Weak<Tenure<Option<T>>>);
+pub struct WeakBiasedLock<T>(Weak<Tenure<Option<T>>>);
 
-impl<T> WeakServed<T> {
+impl<T> WeakBiasedLock<T> {
     /// Borrows the value for a moment. `None` if it is in use, or gone.
     pub fn visit<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
         let guest = Visitor::Guest { alone: false, signal: None };
@@ -142,15 +142,15 @@ impl<T> WeakServed<T> {
     }
 }
 
-/// The value of a [`Served`], to read.
-pub struct Borrowed<'a, T>(Entry<'a, Option<T>>);
+/// The value of a [`BiasedLock`], to read.
+pub struct ReadGuard<'a, T>(Entry<'a, Option<T>>);
 
-/// The value of a [`Served`], to change.
-pub struct BorrowedMut<'a, T>(Entry<'a, Option<T>>);
+/// The value of a [`BiasedLock`], to change.
+pub struct WriteGuard<'a, T>(Entry<'a, Option<T>>);
 
 const PRESENT: &str = "the value outlives its shares";
 
-impl<T> Deref for Borrowed<'_, T> {
+impl<T> Deref for ReadGuard<'_, T> {
     type Target = T;
 
     #[inline(always)]
@@ -159,7 +159,7 @@ impl<T> Deref for Borrowed<'_, T> {
     }
 }
 
-impl<T> Deref for BorrowedMut<'_, T> {
+impl<T> Deref for WriteGuard<'_, T> {
     type Target = T;
 
     #[inline(always)]
@@ -168,37 +168,37 @@ impl<T> Deref for BorrowedMut<'_, T> {
     }
 }
 
-impl<T> DerefMut for BorrowedMut<'_, T> {
+impl<T> DerefMut for WriteGuard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         self.0.as_mut().expect(PRESENT)
     }
 }
 
-impl<T: Serve> fmt::Debug for Served<T> {
+impl<T: Progress> fmt::Debug for BiasedLock<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Served").finish_non_exhaustive()
+        f.debug_struct("BiasedLock").finish_non_exhaustive()
     }
 }
 
-impl<T> fmt::Debug for Borrowed<'_, T> {
+impl<T> fmt::Debug for ReadGuard<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Borrowed").finish_non_exhaustive()
+        f.debug_struct("ReadGuard").finish_non_exhaustive()
     }
 }
 
-impl<T> fmt::Debug for BorrowedMut<'_, T> {
+impl<T> fmt::Debug for WriteGuard<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BorrowedMut").finish_non_exhaustive()
+        f.debug_struct("WriteGuard").finish_non_exhaustive()
     }
 }
 
 trait Visit {
-    fn serve(&self, action: &mut dyn FnMut(&mut dyn Serve));
+    fn serve(&self, action: &mut dyn FnMut(&mut dyn Progress));
 }
 
-impl<T: Serve> Visit for Tenure<Option<T>> {
-    fn serve(&self, action: &mut dyn FnMut(&mut dyn Serve)) {
+impl<T: Progress> Visit for Tenure<Option<T>> {
+    fn serve(&self, action: &mut dyn FnMut(&mut dyn Progress)) {
         self.visit(Visitor::Seated, |value| {
             if let Some(value) = value.as_mut().filter(|value| value.wants_service()) {
                 action(value);
@@ -208,7 +208,7 @@ impl<T: Serve> Visit for Tenure<Option<T>> {
 }
 
 /// Visits what this thread owns, is not using just now, and wants service.
-pub(super) fn for_each_other(mut action: impl FnMut(&mut dyn Serve)) {
+pub(super) fn for_each_other(mut action: impl FnMut(&mut dyn Progress)) {
     // By index, because `action` runs users' handlers, which may add to the list.
     let nth = |n| OWNED.try_with(|owned| owned.borrow().get(n).map(Weak::upgrade)).ok().flatten();
     (0..).map_while(nth).flatten().for_each(|tenure| tenure.serve(&mut action));
@@ -233,7 +233,7 @@ mod tests {
         }
     }
 
-    impl Serve for Tally {
+    impl Progress for Tally {
         fn wants_service(&self) -> bool {
             true
         }
@@ -252,7 +252,7 @@ mod tests {
 
     #[test]
     fn a_value_is_served_unless_it_is_borrowed() {
-        let served = Served::new(Tally(0, Poller::new().unwrap()));
+        let served = BiasedLock::new(Tally(0, Poller::new().unwrap()));
         serve_all();
         let borrowed = served.borrow().unwrap();
         serve_all();
@@ -262,7 +262,7 @@ mod tests {
 
     #[test]
     fn a_value_is_served_by_the_thread_that_used_it_last() {
-        let served = Served::new(Tally(0, Poller::new().unwrap()));
+        let served = BiasedLock::new(Tally(0, Poller::new().unwrap()));
         let used_elsewhere = thread::spawn(move || {
             serve_all();
             assert_eq!((*served.borrow().unwrap()).0, 0);
@@ -279,7 +279,7 @@ mod tests {
     #[test]
     fn shares_and_visitors_on_several_threads_never_overlap() {
         const EACH: u32 = 2000;
-        let served = Served::new(Tally(0, Poller::new().unwrap()));
+        let served = BiasedLock::new(Tally(0, Poller::new().unwrap()));
         let add = |tally: &mut Tally| {
             let before = std::hint::black_box(tally.0);
             (0..50).for_each(|_| std::hint::spin_loop());

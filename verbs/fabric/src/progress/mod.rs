@@ -1,12 +1,12 @@
 //! The one way to wait: spin, then yield, then sleep, serving the thread's other tables and
 //! endpoints all the while.
 
-mod attendant;
 mod barrier;
 mod crowd;
 mod poller;
 mod served;
 mod tenure;
+mod thread;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -14,12 +14,12 @@ use std::{fs, io};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-pub use attendant::Attendant;
 pub(crate) use barrier::prepare_threads;
 pub use farside_verbs::Deadline;
 pub use poller::{Interest, Poller, Signal};
-pub use served::{Borrowed, BorrowedMut, Serve, Served, WeakServed};
+pub use served::{BiasedLock, Progress, ReadGuard, WeakBiasedLock, WriteGuard};
 pub(crate) use tenure::forget_this_thread;
+pub use thread::ProgressThread;
 
 /// Polls between two looks at the clock. A reply over shared memory comes before the first.
 const POLLS_PER_LOOK: u32 = 128;

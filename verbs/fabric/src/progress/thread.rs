@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use farside_verbs::Origin;
 
-use super::{Poller, Serve, Served, Signal, Sleep};
+use super::{BiasedLock, Poller, Progress, Signal, Sleep};
 use crate::Result;
 use crate::error::During;
 
@@ -21,16 +21,16 @@ const LONGEST_NAP: Duration = Duration::from_millis(10);
 
 /// It sleeps when there is nothing to do. Dropping it ends the thread.
 #[derive(Debug)]
-pub struct Attendant {
+pub struct ProgressThread {
     stop: Arc<AtomicBool>,
     signal: Arc<Signal>,
     thread: Option<JoinHandle<Box<dyn Any + Send>>>,
     origin: Origin,
 }
 
-impl Attendant {
+impl ProgressThread {
     /// Starts a thread of that name, which holds a share of `served`.
-    pub fn start<T: Serve>(served: &Served<T>, name: &str) -> Result<Self> {
+    pub fn start<T: Progress>(served: &BiasedLock<T>, name: &str) -> Result<Self> {
         let (stop, signal) = (Arc::<AtomicBool>::default(), Arc::new(Signal::new()?));
         let (served, stopped, woken) = (served.share(), stop.clone(), signal.clone());
         let run = move || {
@@ -48,7 +48,7 @@ impl Attendant {
     }
 }
 
-impl Drop for Attendant {
+impl Drop for ProgressThread {
     fn drop(&mut self) {
         if self.origin.is_inherited() {
             return std::mem::forget(self.thread.take());
@@ -61,7 +61,7 @@ impl Drop for Attendant {
     }
 }
 
-fn make_rounds<T: Serve>(served: &Served<T>, stop: &AtomicBool, signal: &Arc<Signal>) {
+fn make_rounds<T: Progress>(served: &BiasedLock<T>, stop: &AtomicBool, signal: &Arc<Signal>) {
     let mut nap = FIRST_NAP;
     while !stop.load(Ordering::Acquire) {
         // A panic has been printed by its hook, and is no reason to leave the others waiting.
@@ -91,7 +91,7 @@ fn make_rounds<T: Serve>(served: &Served<T>, stop: &AtomicBool, signal: &Arc<Sig
 }
 
 /// Gives what to sleep on, and for how long, once there is nothing to do.
-fn attend<T: Serve>(value: &mut T) -> Option<(Poller, Sleep)> {
+fn attend<T: Progress>(value: &mut T) -> Option<(Poller, Sleep)> {
     if value.serve() {
         // More tends to follow.
         let start = Instant::now();
