@@ -1,4 +1,4 @@
-//! The soft-RoCE lab, the demo and the test runner. `docs/lab.md` is the manual.
+//! The soft-RoCE lab, the demo and the test runner. `docs/reference/lab.md` is the manual.
 
 mod api;
 mod bindgen;

@@ -9,7 +9,7 @@ use super::limits::{FILE_BYTES, LINE_BYTES, LINES};
 const NOT_TEXT: &str = "it is not UTF-8 text; a trace is UTF-8 CSV with the columns \
     action,addr,size,stream or id,lower,upper,size. Save a spreadsheet or a UTF-16 file as \"CSV \
     UTF-8\", and unpack a compressed one. From a PyTorch snapshot, write the alloc and \
-    free_completed entries of its device_traces as rows: docs/gpu-memory.md has a script";
+    free_completed entries of its device_traces as rows: docs/reference/gpu-memory.md has a script";
 
 pub(super) fn read(file: impl Read) -> Result<String> {
     let (mut file, mut bytes) = (BufReader::new(file.take(FILE_BYTES as u64 + 1)), Vec::new());

@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: Farside beside Open MPI and UCX. `docs/benchmarks.md` is the manual.
+//! `cargo xtask bench`: Farside beside Open MPI and UCX. See `docs/reference/benchmarks.md`.
 //!
 //! ```text
 //! targets -> track -> results -> modes -> score -> table, plot

@@ -7,7 +7,7 @@ use farside_msgpass::{Comm, Node, NodeId, Sum};
 
 #[test]
 fn this_is_the_example_of_the_manual() {
-    crate::assert_in_manual("threads.rs", "jobs.md");
+    crate::assert_in_manual("threads.rs", "reference/jobs.md");
 }
 
 // From the manual.

@@ -24,7 +24,9 @@ fn files(folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
 /// Every page, and its text outside blocks of code.
 fn pages() -> Vec<(PathBuf, String)> {
     let readmes = CRATES.map(|folder| root().join(folder).join("README.md"));
-    let others = files("").chain(files("docs")).filter(|it| it.extension() == Some("md".as_ref()));
+    let folders = ["", "docs/guide", "docs/reference", "docs/internals"];
+    let others =
+        folders.into_iter().flat_map(files).filter(|it| it.extension() == Some("md".as_ref()));
     let prose = |path: &Path| read(path).split("```").step_by(2).collect();
     others.chain(readmes).map(|path| (path.clone(), prose(&path))).collect()
 }
@@ -82,7 +84,7 @@ fn every_method_and_variant_that_is_named_with_its_type_is_public() {
 
 #[test]
 fn every_variable_is_on_the_page_of_settings() {
-    let (code, page) = (read("verbs/fabric/src/settings.rs"), read("docs/settings.md"));
+    let (code, page) = (read("verbs/fabric/src/settings.rs"), read("docs/reference/settings.md"));
     let quoted = code.split("\"FARSIDE_").skip(1).map(|rest| rest.split('"').next().unwrap());
     let names: Vec<_> = quoted.filter(|name| !name.is_empty()).collect();
     assert!(!names.is_empty());

@@ -1,6 +1,6 @@
 //! The guide says what the example and the kit do.
 
-const GUIDE: &str = include_str!("../../../docs/transports.md");
+const GUIDE: &str = include_str!("../../../docs/guide/transports.md");
 const EXAMPLE: &str = include_str!("../../../msgpass/examples/datagram.rs");
 const RULES: &str = include_str!("../../../msgpass/src/conformance/rule.rs");
 

@@ -1,4 +1,4 @@
-//! The CUDA driver. `docs/cuda.md` lists its calls, and what it relies on in each.
+//! The CUDA driver. `docs/internals/cuda.md` lists its calls, and what it relies on in each.
 
 pub mod bare;
 mod device;
