@@ -29,6 +29,7 @@ mod buffer;
 mod collective;
 mod comm;
 pub mod conformance;
+mod data;
 mod endpoint;
 mod engine;
 mod error;
@@ -43,6 +44,7 @@ pub use buffer::{Buffer, BufferMut, OwnedBuffer, SharedBuffer};
 pub use bytemuck::Pod;
 pub use collective::{BitAnd, BitOr, BitXor, Max, Min, Product, Reduction, Sum};
 pub use comm::{Comm, Failed, Probed, Rank, Request, Scope, Source, Status, Tag, TagFilter};
+pub use data::Layout;
 pub use endpoint::{Endpoint, EndpointBuilder, HandlerId, Message, Reply};
 pub use error::{Error, Result};
 pub use farside_fabric::{

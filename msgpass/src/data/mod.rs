@@ -1,0 +1,5 @@
+//! What is sent: where a message's elements lie in memory.
+
+mod layout;
+
+pub use layout::Layout;
