@@ -4,9 +4,9 @@ mod api;
 mod bindgen;
 mod bundle;
 mod cargo;
+mod cycles;
 mod demo;
 mod device;
-
 mod examples;
 mod ignored;
 mod lab;
@@ -68,6 +68,8 @@ enum Task {
     },
     /// Compare the public API with the listings in ci/api
     Api(api::Options),
+    /// Check that no library has an import cycle between its top-level modules
+    Cycles,
     /// Package the last commit, and use each crate from a project of its own
     Outside,
     /// Regenerate the rdma-core declarations in verbs/sys (needs the `bindgen` program)
@@ -132,6 +134,7 @@ impl Task {
             Self::Rxe(rxe) => return rxe.run(),
             Self::GpuBundle { profile } => bundle::build(&profile)?,
             Self::Api(options) => api::run(&options)?,
+            Self::Cycles => cycles::run()?,
             Self::Outside => outside::run()?,
             Self::Bindgen => bindgen::run()?,
             Self::Agent => lab::agent::serve()?,
