@@ -26,7 +26,7 @@
 //! | [`stall`] | why a wait does not end |
 
 mod buffer;
-mod collective;
+pub mod collective;
 mod comm;
 pub mod conformance;
 mod data;
@@ -37,7 +37,9 @@ mod handle;
 mod matching;
 mod protocol;
 mod routes;
+mod schedule;
 pub mod stall;
+pub mod topology;
 pub mod transport;
 
 pub use buffer::{Buffer, BufferMut, OwnedBuffer, SharedBuffer};

@@ -19,7 +19,7 @@ pub(crate) use space::{Aliased, space_for, space_in, unpack};
 /// Plain data to send: a slice, array, vector, `Box<[T]>`, `Arc<[T]>` or [`SharedBuffer`], or a
 /// `HostSlice` of `farside-verbs`, such as the `message` of a `farside-gpumem` buffer.
 ///
-/// Its elements are of the [`Pod`] type `Self::Element`.
+/// A reference to a buffer is one too. Its elements are of the [`Pod`] type `Self::Element`.
 pub trait Buffer: sealed::Buffer {}
 
 /// Plain data to receive into. For a vector, that is the elements that it already has.
@@ -37,6 +37,8 @@ impl<T: Pod> Buffer for Arc<[T]> {}
 impl<T: Pod> Buffer for SharedBuffer<T> {}
 impl<T: Pod> Buffer for HostSlice<&[T]> {}
 impl<T: Pod> Buffer for HostSlice<&mut [T]> {}
+impl<B: Buffer + ?Sized> Buffer for &B {}
+impl<B: Buffer + ?Sized> Buffer for &mut B {}
 
 impl<T: Pod> BufferMut for [T] {}
 impl<T: Pod, const N: usize> BufferMut for [T; N] {}
@@ -44,6 +46,7 @@ impl<T: Pod> BufferMut for Vec<T> {}
 impl<T: Pod> BufferMut for Box<[T]> {}
 impl<T: Pod> BufferMut for SharedBuffer<T> {}
 impl<T: Pod> BufferMut for HostSlice<&mut [T]> {}
+impl<B: BufferMut + ?Sized> BufferMut for &mut B {}
 
 impl<T: Pod + Send> OwnedBuffer for Vec<T> {}
 impl<T: Pod + Send> OwnedBuffer for Box<[T]> {}
@@ -113,6 +116,38 @@ pub(crate) mod sealed {
     }
 
     contiguous!([] [T], [const N: usize] [T; N], [] Vec<T>, [] Box<[T]>);
+
+    macro_rules! references {
+        ($($reference:ty),*) => {$(
+            impl<B: Buffer + ?Sized> Buffer for $reference {
+                type Element = B::Element;
+
+                #[inline]
+                fn elements(&self, seal: Seal) -> &[B::Element] {
+                    B::elements(self, seal)
+                }
+
+                #[inline]
+                fn region(&self, seal: Seal) -> Option<&Region> {
+                    B::region(self, seal)
+                }
+
+                #[inline]
+                fn segment(&self, seal: Seal) -> Option<&Segment> {
+                    B::segment(self, seal)
+                }
+            }
+        )*};
+    }
+
+    references!(&B, &mut B);
+
+    impl<B: BufferMut + ?Sized> BufferMut for &mut B {
+        #[inline]
+        fn elements_mut(&mut self, seal: Seal) -> &mut [B::Element] {
+            B::elements_mut(self, seal)
+        }
+    }
 
     impl<T: Pod> Buffer for HostSlice<&[T]> {
         type Element = T;

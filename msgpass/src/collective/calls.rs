@@ -6,7 +6,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::blocks::Blocks;
 use super::tree::Tree;
-use super::{Collective, Exchange, Reduction, alltoall, gather, reduce, ring};
+use super::{Call, Exchange, Reduction, alltoall, gather, reduce, ring};
 use crate::buffer::{Element, Seal};
 use crate::{Buffer, BufferMut, Comm, Rank, Result};
 
@@ -47,7 +47,7 @@ impl Comm {
         data: &mut (impl BufferMut<Element = T> + ?Sized),
         reduction: R,
     ) -> Result<()> {
-        let call = Collective { operation: R::NAME, ..call::<T>("reduce") };
+        let call = Call { reduction: R::NAME, ..call::<T>("reduce") };
         self.rooted(call, root.into(), |exchange, tree| {
             reduce::reduce(exchange, tree, data.elements_mut(Seal), &reduction)
         })
@@ -83,7 +83,7 @@ impl Comm {
         data: &mut (impl BufferMut<Element = T> + ?Sized),
         reduction: R,
     ) -> Result<()> {
-        let call = Collective { operation: R::NAME, ..call::<T>("allreduce") };
+        let call = Call { reduction: R::NAME, ..call::<T>("allreduce") };
         self.collective(call, |exchange| {
             reduce::allreduce(exchange, data.elements_mut(Seal), &reduction)
         })
@@ -257,23 +257,17 @@ impl Comm {
     #[track_caller]
     fn rooted(
         &self,
-        call: Collective,
+        call: Call,
         root: Rank,
         run: impl FnOnce(&mut dyn Exchange, &Tree) -> Result<()>,
     ) -> Result<()> {
-        self.collective(Collective { root: Some(root), ..call }, |exchange| {
+        self.collective(Call { root: Some(root), ..call }, |exchange| {
             let tree = Tree::new(exchange, root)?;
             run(exchange, &tree)
         })
     }
 }
 
-fn call<T: Pod>(name: &'static str) -> Collective {
-    Collective {
-        name,
-        root: None,
-        operation: "",
-        unit: size_of::<T>(),
-        element: Element::of::<T>(),
-    }
+fn call<T: Pod>(name: &'static str) -> Call {
+    Call { name, root: None, reduction: "", unit: size_of::<T>(), element: Element::of::<T>() }
 }

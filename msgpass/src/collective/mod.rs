@@ -9,9 +9,12 @@
 mod agreement;
 mod alltoall;
 mod blocks;
+mod call;
 mod calls;
+mod combine;
 mod exchange;
 mod gather;
+mod operation;
 mod reduce;
 mod reduction;
 mod ring;
@@ -21,7 +24,11 @@ mod seats;
 mod tests;
 mod tree;
 
-pub(crate) use exchange::{Collective, Exchange};
+pub(crate) use call::Call;
+pub(crate) use combine::Combine;
+pub(crate) use exchange::Exchange;
+pub use operation::Collective;
+pub(crate) use operation::{Operands, Operation};
 pub use reduction::{BitAnd, BitOr, BitXor, Max, Min, Product, Reduction, Sum};
 pub(crate) use ring::allgather;
 

@@ -6,6 +6,18 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rank(pub u32);
 
+impl Rank {
+    /// Stands for no rank, as beyond the open edge of a [grid](crate::topology::Grid).
+    #[doc(alias = "MPI_PROC_NULL")]
+    pub const NOBODY: Self = Self(u32::MAX);
+
+    /// The rank as an index, for a slice that has an entry for each.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 impl From<u32> for Rank {
     #[inline]
     fn from(rank: u32) -> Self {

@@ -6,6 +6,8 @@ use super::{Rank, Source, Status, Tag, TagFilter};
 use crate::engine::Inbox;
 use crate::matching::{Context, Member, Pattern, Topic};
 use crate::protocol::Receipt;
+use crate::schedule::Group;
+use crate::topology::Topology;
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -14,6 +16,9 @@ pub(crate) struct Roster {
     pub(crate) name: String,
     pub(crate) rank: Rank,
     pub(crate) context: Context,
+    /// Whether its collectives check their arguments across ranks.
+    pub(crate) is_checked: bool,
+    pub(crate) topology: Option<Topology>,
     /// By rank, each with its own number for the communicator.
     members: Box<[(Member, Context)]>,
     /// By member.
@@ -33,7 +38,14 @@ impl Roster {
             ranks[member.index()] = Some(Rank(rank));
         }
         let rank = ranks[us.index()].expect("we are in our own communicator");
-        Self { name, rank, context: members[rank.0 as usize].1, members, ranks: ranks.into() }
+        let (context, ranks) = (members[rank.index()].1, ranks.into());
+        Self { name, rank, context, is_checked: true, topology: None, members, ranks }
+    }
+
+    #[inline]
+    pub(crate) fn group(&self) -> Group<'_> {
+        let Self { rank, is_checked, ref topology, .. } = *self;
+        Group { rank, size: self.size(), is_checked, topology: topology.as_ref() }
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Comm, Rank, Roster};
 use crate::buffer::{Element, Loan, space_in};
-use crate::collective::{Collective, Exchange};
+use crate::collective::{Call, Exchange};
 use crate::engine::{Engine, Lent, Subject};
 use crate::matching::{Member, Pattern, Round, Topic};
 use crate::protocol::{Envelope, Mode, OperationId, Receipt, Site, Space, Tenure};
@@ -20,12 +20,12 @@ impl Comm {
     #[track_caller]
     pub(crate) fn collective<R>(
         &self,
-        call: Collective,
+        call: Call,
         run: impl FnOnce(&mut dyn Exchange) -> Result<R>,
     ) -> Result<R> {
         let (engine, roster) = (&mut *self.endpoint.engine()?, &*self.roster);
-        let Collective { name, root, operation, unit, .. } = call;
-        let hash = BuildHasherDefault::<FxHasher>::new().hash_one((name, root, operation, unit));
+        let Call { name, root, reduction, unit, .. } = call;
+        let hash = BuildHasherDefault::<FxHasher>::new().hash_one((name, root, reduction, unit));
         let round =
             Round { sequence: engine.protocol.round(roster.context), signature: hash as u32 };
         let (deadline, site) = (engine.deadline, Location::caller());
@@ -51,7 +51,7 @@ impl Comm {
 struct Running<'a> {
     engine: &'a mut Engine,
     roster: &'a Roster,
-    call: Collective,
+    call: Call,
     round: Round,
     deadline: Deadline,
     site: Site,
@@ -91,7 +91,7 @@ impl Drop for Running<'_> {
 
 /// Fails if a member has, or has said that the collective has.
 #[inline]
-fn check(engine: &Engine, roster: &Roster, call: &Collective) -> Result<()> {
+fn check(engine: &Engine, roster: &Roster, call: &Call) -> Result<()> {
     if engine.losses.count() > 0
         && let Some((_, lost, _)) = engine.losses.among(roster)
         && lost.is_crash()
@@ -102,18 +102,13 @@ fn check(engine: &Engine, roster: &Roster, call: &Collective) -> Result<()> {
 }
 
 #[inline]
-fn check_abort(engine: &Engine, roster: &Roster, call: &Collective) -> Result<()> {
+fn check_abort(engine: &Engine, roster: &Roster, call: &Call) -> Result<()> {
     let Some((member, reason)) = engine.protocol.aborted(roster.context) else { return Ok(()) };
     Err(aborted(engine, roster, call, (*member, reason)))
 }
 
 #[cold]
-fn aborted(
-    engine: &Engine,
-    roster: &Roster,
-    call: &Collective,
-    (by, reason): (Member, &str),
-) -> Error {
+fn aborted(engine: &Engine, roster: &Roster, call: &Call, (by, reason): (Member, &str)) -> Error {
     let is_ours = |lost: &PeerLost| {
         let member = engine.protocol.sessions.member(lost.peer().id());
         member.and_then(|member| roster.rank_of(member)).is_some()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Comm, Lease, Roster};
 use crate::buffer::Element;
-use crate::collective::{Collective, allgather};
+use crate::collective::{Call, allgather};
 use crate::matching::Context;
 use crate::{Error, Result};
 
@@ -46,8 +46,7 @@ impl Comm {
         drop(engine);
 
         let mut all = vec![[0_i64; 3]; self.size() as usize];
-        let call =
-            Collective { name, root: None, operation: "", unit: 0, element: Element::OPAQUE };
+        let call = Call { name, root: None, reduction: "", unit: 0, element: Element::OPAQUE };
         let lease = self.collective(call, |exchange| {
             let lease = lease.ok_or_else(|| {
                 Error::Misuse(format!(

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use farside_fabric::internal::{Step, wait_a_while, warn};
 
 use super::{Engine, Sends};
-use crate::collective::Collective;
+use crate::collective::Call;
 use crate::matching::{Context, Pattern};
 use crate::protocol::{OperationId, Site};
 use crate::stall::Wait;
@@ -21,7 +21,7 @@ const SOON: Duration = Duration::from_millis(100);
 pub(crate) enum Subject<'a> {
     All(&'a [OperationId]),
     Any(&'a [OperationId]),
-    Collective(&'a [OperationId], Context, &'a Collective),
+    Collective(&'a [OperationId], Context, &'a Call),
     Probe(Pattern, Site),
     Condition(Site),
     Drain(Sends),

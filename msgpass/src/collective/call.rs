@@ -1,0 +1,53 @@
+//! What identifies a collective call.
+
+use std::fmt;
+
+use bytemuck::Pod;
+
+use super::Reduction;
+use crate::Rank;
+use crate::buffer::Element;
+
+/// A call, as far as all ranks must agree on it. Calls that differ never match each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Call {
+    /// The method's name.
+    pub(crate) name: &'static str,
+    pub(crate) root: Option<Rank>,
+    /// The reduction's name, or nothing.
+    pub(crate) reduction: &'static str,
+    /// The size of an element.
+    pub(crate) unit: usize,
+    /// Calls match whatever this is, and then fail unless it agrees.
+    pub(crate) element: Element,
+}
+
+impl Call {
+    #[inline]
+    pub(crate) fn of<T: Pod>(name: &'static str) -> Self {
+        Self { name, root: None, reduction: "", unit: size_of::<T>(), element: Element::of::<T>() }
+    }
+
+    #[inline]
+    pub(crate) fn with_root(self, root: Rank) -> Self {
+        Self { root: Some(root), ..self }
+    }
+
+    #[inline]
+    pub(super) fn by<T, R: Reduction<T>>(self) -> Self {
+        Self { reduction: R::NAME, ..self }
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", self.name)?;
+        if !self.reduction.is_empty() {
+            write!(f, " by {}", self.reduction)?;
+        }
+        if self.unit != 0 {
+            write!(f, " of {}-byte elements", self.unit)?;
+        }
+        self.root.map_or(Ok(()), |root| write!(f, " with root {root}"))
+    }
+}

@@ -1,0 +1,58 @@
+//! Collectives as lists of steps, made from lengths alone and run by an executor.
+//!
+//! # What an executor may rely on
+//!
+//! - A local step (copy, reduce, store or compare) comes only while no send or receive is
+//!   outstanding. The two spans of a copy or a reduction are equally long, not empty, and disjoint.
+//! - Between two waits, the span of a receive overlaps no other span that was started, and the
+//!   sends come before the receives. There are at most [`IN_FLIGHT`] of each, except in a
+//!   neighbourhood collective.
+//! - Every span lies inside its operand. No step writes the input, or names our own rank.
+//! - No step reads scratch memory that an earlier one has not written, so a schedule can run again.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod step;
+
+use std::alloc::Layout;
+
+pub(crate) use builder::{Builder, Group, Shape};
+pub(crate) use step::{Check, Operand, Side, Span, Step};
+
+/// The most sends, and the most receives, that a rank starts together.
+pub(crate) const IN_FLIGHT: usize = 8;
+
+/// One rank's part in one collective. Building another in its place reuses its memory.
+#[derive(Debug)]
+pub(crate) struct Schedule {
+    steps: Vec<Step>,
+    scratch_length: usize,
+    element: Layout,
+}
+
+impl Schedule {
+    pub(crate) const fn new() -> Self {
+        Self { steps: Vec::new(), scratch_length: 0, element: Layout::new::<u8>() }
+    }
+
+    /// The end of the list counts as a [`Step::Wait`].
+    #[inline]
+    pub(crate) fn steps(&self) -> &[Step] {
+        match &self.steps[..] {
+            [steps @ .., Step::Wait] | steps => steps,
+        }
+    }
+
+    /// The bytes of scratch memory that the steps use.
+    #[inline]
+    pub(crate) fn scratch_length(&self) -> usize {
+        self.scratch_length
+    }
+
+    /// What the scratch memory's address must be a multiple of.
+    #[inline]
+    pub(crate) fn scratch_alignment(&self) -> usize {
+        self.element.align()
+    }
+}
