@@ -44,7 +44,9 @@ pub mod transport;
 
 pub use buffer::{Buffer, BufferMut, OwnedBuffer, SharedBuffer};
 pub use bytemuck::Pod;
-pub use collective::{BitAnd, BitOr, BitXor, Max, Min, Product, Reduction, Sum};
+pub use collective::{
+    BitAnd, BitOr, BitXor, Located, Max, MaxLoc, Min, MinLoc, Product, Reduction, Sum,
+};
 pub use comm::{Comm, Failed, Probed, Rank, Request, Scope, Source, Status, Tag, TagFilter};
 pub use data::Layout;
 pub use endpoint::{Endpoint, EndpointBuilder, HandlerId, Message, Reply};
@@ -54,6 +56,7 @@ pub use farside_fabric::{
     PeerLost, Sleep,
 };
 pub use handle::{Handle, RequestFuture};
+pub use schedule::Blocks;
 use stall::StallReport;
 
 #[cfg(doctest)]

@@ -9,7 +9,11 @@ use std::time::Duration;
 
 use farside_fabric::internal::run_job;
 use farside_fabric::on_every_driver;
-use farside_msgpass::{Comm, Driver, Error, Max, Node, Rank, Result, Source, Sum, Tag, TagFilter};
+use farside_msgpass::collective::{self, Collective};
+use farside_msgpass::{
+    Blocks, Comm, Driver, Error, Located, Max, MaxLoc, MinLoc, Node, Rank, Result, Source, Sum,
+    Tag, TagFilter,
+};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Long enough for a waiter to have gone to sleep.
@@ -33,11 +37,28 @@ on_every_driver!(
 /// A collective that checks its own result. It is given a root and a count of elements.
 type Call = fn(&Comm, u32, usize) -> Result<()>;
 
-const EVEN: [Call; 7] = [broadcast, reduce, allreduce, gather, scatter, allgather, alltoall];
-const VARYING: [Call; 4] = [gather_varying, scatter_varying, allgather_varying, alltoall_varying];
+const EVEN: [Call; 14] = [
+    broadcast,
+    reduce,
+    reduce_into,
+    allreduce,
+    allreduce_into,
+    scan,
+    scan_into,
+    exscan,
+    exscan_into,
+    reduce_scatter,
+    gather,
+    scatter,
+    allgather,
+    alltoall,
+];
+const VARYING: [Call; 5] =
+    [gather_varying, scatter_varying, allgather_varying, alltoall_varying, reduce_scatter_varying];
 
 fn every_call() -> impl Iterator<Item = Call> {
-    EVEN.into_iter().chain(VARYING).chain([(|comm, _, _| comm.barrier()) as Call])
+    let others: [Call; 3] = [broadcast_vec, alltoall_vec, |comm, _, _| comm.barrier()];
+    EVEN.into_iter().chain(VARYING).chain(others)
 }
 
 fn run<T: Send>(size: u32, driver: Driver, program: impl Fn(Comm, &Node) -> T + Sync) -> Vec<T> {
@@ -51,6 +72,11 @@ fn run<T: Send>(size: u32, driver: Driver, program: impl Fn(Comm, &Node) -> T + 
 /// What `from` has for `to`.
 fn block(from: u32, to: u32, count: usize) -> Vec<u32> {
     (0..count as u32).map(|index| index << 8 | from << 4 | to).collect()
+}
+
+/// The sum of the first ranks' blocks for rank 0.
+fn sums(ranks: u32, count: usize) -> Vec<u32> {
+    (0..count as u32).map(|index| ranks * (index << 8) + (ranks * ranks - ranks) * 8).collect()
 }
 
 fn joined(comm: &Comm, block: impl Fn(u32) -> Vec<u32>) -> Vec<u32> {
@@ -80,8 +106,80 @@ fn reduce(comm: &Comm, root: u32, count: usize) -> Result<()> {
 fn allreduce(comm: &Comm, _: u32, count: usize) -> Result<()> {
     let mut data = block(comm.rank().0, 0, count);
     comm.allreduce(&mut data, Sum)?;
-    let sum = |index: u32| comm.size() * (index << 8) + comm.size() * (comm.size() - 1) * 8;
-    assert!(data.into_iter().eq((0..count as u32).map(sum)));
+    assert!(data == sums(comm.size(), count));
+    Ok(())
+}
+
+fn reduce_into(comm: &Comm, root: u32, count: usize) -> Result<()> {
+    let mut output = vec![0; if comm.rank() == root { count } else { 0 }];
+    comm.reduce_into(root, &block(comm.rank().0, 0, count), &mut output, Sum)?;
+    assert!(output == sums(comm.size(), output.len()));
+    Ok(())
+}
+
+fn allreduce_into(comm: &Comm, _: u32, count: usize) -> Result<()> {
+    let mut output = vec![0; count];
+    comm.allreduce_into(&block(comm.rank().0, 0, count), &mut output, Sum)?;
+    assert!(output == sums(comm.size(), count));
+    Ok(())
+}
+
+fn scan(comm: &Comm, _: u32, count: usize) -> Result<()> {
+    let mut data = block(comm.rank().0, 0, count);
+    comm.scan(&mut data, Sum)?;
+    assert!(data == sums(comm.rank().0 + 1, count));
+    Ok(())
+}
+
+fn scan_into(comm: &Comm, _: u32, count: usize) -> Result<()> {
+    let mut output = vec![0; count];
+    comm.scan_into(&block(comm.rank().0, 0, count), &mut output, |lower: u32, _: u32| lower)?;
+    assert!(output == block(0, 0, count));
+    Ok(())
+}
+
+fn exscan(comm: &Comm, _: u32, count: usize) -> Result<()> {
+    let mut data = block(comm.rank().0, 0, count);
+    comm.exscan(&mut data, Sum)?;
+    assert!(data == sums(comm.rank().0.max(1), count));
+    Ok(())
+}
+
+fn exscan_into(comm: &Comm, _: u32, count: usize) -> Result<()> {
+    let mut output = vec![0; count];
+    comm.exscan_into(&block(comm.rank().0, 0, count), &mut output, Sum)?;
+    assert!(output == sums(comm.rank().0, count));
+    Ok(())
+}
+
+fn reduce_scatter(comm: &Comm, _: u32, count: usize) -> Result<()> {
+    let mut ours = vec![0; count];
+    comm.reduce_scatter(&joined(comm, |to| block(comm.rank().0, to, count)), &mut ours, Max)?;
+    assert!(ours == block(comm.size() - 1, comm.rank().0, count));
+    Ok(())
+}
+
+fn reduce_scatter_varying(comm: &Comm, _: u32, count: usize) -> Result<()> {
+    let (rank, counts) = (comm.rank(), counts(comm, 0, count));
+    let all = joined(comm, |to| block(rank.0, to, counts[to as usize]));
+    let mut ours = vec![0; counts[rank.index()]];
+    comm.reduce_scatter_varying(&all, &counts, &mut ours, Max)?;
+    assert!(ours == block(comm.size() - 1, rank.0, ours.len()));
+    Ok(())
+}
+
+fn broadcast_vec(comm: &Comm, root: u32, count: usize) -> Result<()> {
+    let mut data = block(comm.rank().0, 0, if comm.rank() == root { count } else { 3 });
+    comm.broadcast_vec(root, &mut data)?;
+    assert!(data == block(root, 0, count));
+    Ok(())
+}
+
+fn alltoall_vec(comm: &Comm, _: u32, count: usize) -> Result<()> {
+    let between = |from, to| block(from, to, counts(comm, 2 * from, count)[to as usize]);
+    let outgoing: Vec<_> = (0..comm.size()).map(|to| between(comm.rank().0, to)).collect();
+    let incoming = comm.alltoall_vec(&outgoing)?;
+    assert!(incoming.into_iter().eq((0..comm.size()).map(|from| between(from, comm.rank().0))));
     Ok(())
 }
 
@@ -251,7 +349,31 @@ fn a_rank_that_comes_after_the_other_gave_up_fails_though_it_finds_all_its_messa
 
 fn bad_arguments_fail_that_collective_everywhere_and_no_other(driver: Driver) {
     type Mistake = fn(&Comm) -> Result<()>;
-    let mistakes: [(Call, Mistake, &str); 6] = [
+    let mistakes: [(Call, Mistake, &str); 13] = [
+        (allreduce, |comm| comm.allreduce_into(&[0_u32], &mut [], Sum), "must be equally long"),
+        (reduce_scatter, |comm| comm.reduce_scatter(&[0_u32], &mut [0], Max), "3 times 4"),
+        (broadcast_vec, |comm| comm.broadcast_vec(3, &mut vec![0_u32]), "there is no rank 3"),
+        (alltoall_vec, |comm| comm.alltoall_vec(&[[0_u32]]).map(drop), "1 vectors for 3 ranks"),
+        (
+            gather_varying,
+            |comm| {
+                comm.gather_varying(1, &[], &mut [0_u32; 3], Blocks::new(&[2, 0, 1], &[0, 0, 1]))
+            },
+            "blocks 0 and 2 overlap",
+        ),
+        (
+            gather_varying,
+            |comm| {
+                let blocks = Blocks::new(&[1, 0, 1], &[0, 0, usize::MAX]);
+                comm.gather_varying(1, &[], &mut [0_u32; 3], blocks)
+            },
+            "block 2 has 1 elements from element 18446744073709551615 on",
+        ),
+        (
+            allgather_varying,
+            |comm| comm.allgather_varying(&[], &mut [0_u32; 2], Blocks::new(&[1, 0, 1], &[0])),
+            "1 displacements for 3 ranks",
+        ),
         (broadcast, |comm| comm.broadcast(9, &mut [0_u32]), "there is no rank 9"),
         (gather, |comm| comm.gather(1, &[0_u32], &mut [0; 2]), "must have 3 times 4"),
         (scatter, |comm| comm.scatter(1, &[0_u32; 4], &mut [0]), "must have 3 times 4"),
@@ -323,6 +445,134 @@ fn the_parts_of_a_split_communicator_are_independent(driver: Driver) {
         for comm in [&part, &world, &world.duplicate().unwrap()] {
             allreduce(comm, 0, 3).unwrap();
         }
+    });
+}
+
+#[test]
+fn displaced_blocks_go_to_their_places_and_gaps_stay() {
+    run(3, Driver::Shm, |world, _| {
+        let rank = world.rank().0;
+        let blocks = Blocks::new(vec![1, 2, 1], vec![5, 0, 3]);
+        let ours = vec![rank; [1, 2, 1][rank as usize]];
+        let (mut all, mut at_root, mut back) = ([9; 6], [9; 6], vec![9; ours.len()]);
+        world.allgather_varying(&ours, &mut all, &blocks).unwrap();
+        assert_eq!(all, [1, 1, 9, 2, 9, 0]);
+        world.gather_varying(2, &ours, &mut at_root, &blocks).unwrap();
+        assert_eq!(at_root, if rank == 2 { all } else { [9; 6] });
+        world.scatter_varying(2, &at_root, blocks, &mut back).unwrap();
+        assert_eq!(back, ours);
+
+        let (same, spaced) = (Blocks::new(&[1; 3], &[0; 3]), Blocks::new(&[1; 3], &[4, 2, 0]));
+        let mut incoming = [9; 5];
+        world.alltoall_varying(&[rank], same, &mut incoming, spaced).unwrap();
+        assert_eq!(incoming, [2, 9, 1, 9, 0]);
+    });
+}
+
+#[test]
+fn the_least_and_greatest_values_come_with_their_lowest_place() {
+    run(3, Driver::Shm, |world, _| {
+        let rank = world.rank().index();
+        let ours =
+            [[4.0, 1.0, 1.0], [2.0, f32::NAN, 3.0]].map(|it| Located::new(it[rank], 9 - rank));
+        let (mut least, mut greatest) = (ours, ours);
+        world.allreduce(&mut least, MinLoc).unwrap();
+        world.allreduce(&mut greatest, MaxLoc).unwrap();
+        assert_eq!([least[0], greatest[0]], [Located::new(1.0, 7), Located::new(4.0, 9)]);
+        assert!([least[1], greatest[1]].iter().all(|it| it.value().is_nan() && it.place() == 8));
+    });
+}
+
+#[test]
+fn every_rank_gets_the_same_nan() {
+    let bits = run(2, Driver::Shm, |world, _| {
+        let nan = f64::from_bits(f64::NAN.to_bits() + 1 + u64::from(world.rank().0));
+        [1, 2, 37].map(|count| {
+            let mut data = vec![nan; count];
+            world.allreduce(&mut data, Sum).unwrap();
+            Vec::from_iter(data.into_iter().map(f64::to_bits))
+        })
+    });
+    assert!(bits.iter().all(|ours| *ours == bits[0]));
+}
+
+#[test]
+fn a_blocking_reduction_takes_a_function_that_cannot_leave_its_thread() {
+    run(2, Driver::Shm, |world, _| {
+        let calls = Cell::new(0);
+        let add = |left: u128, right: u128| {
+            calls.set(calls.get() + 1);
+            left + right
+        };
+        assert_eq!((world.allreduce_one(3, add).unwrap(), calls.get()), (6, 1));
+    });
+}
+
+#[test]
+fn an_operation_that_owns_its_arguments_can_go_to_another_thread() {
+    let mut gather = collective::gather_varying(0, vec![1_u8], vec![0; 2], vec![1, 1]);
+    gather.buffers_mut().0[0] = 7;
+    let buffers = thread::spawn(|| gather.into_buffers()).join().unwrap();
+    assert_eq!(buffers, (vec![7], vec![0, 0]));
+}
+
+#[test]
+fn an_unchecked_communicator_and_those_made_from_it_give_the_same_results() {
+    run(3, Driver::Shm, |world, _| {
+        let unchecked = world.duplicate_unchecked().unwrap();
+        let part = unchecked.split(world.rank().0 / 2, 0).unwrap();
+        assert!(world.is_checked() && !unchecked.is_checked() && !part.is_checked());
+        for (root, count) in [(0, 0), (1, 5), (2, LARGE)] {
+            every_call().for_each(|call| call(&unchecked, root, count).unwrap());
+        }
+        every_call().for_each(|call| call(&part, 0, 2).unwrap());
+    });
+}
+
+#[test]
+fn an_unchecked_call_ends_at_a_rank_that_only_sends_before_the_others_have_called() {
+    run(2, Driver::Shm, |world, _| {
+        let unchecked = world.duplicate_unchecked().unwrap();
+        if world.rank() == 1 {
+            world.barrier().unwrap();
+        }
+        for (call, root) in [(broadcast as Call, 0), (scatter, 0), (gather, 1), (reduce, 1)] {
+            call(&unchecked, root, 2).unwrap();
+        }
+        if world.rank() == 0 {
+            world.barrier().unwrap();
+        }
+    });
+}
+
+#[test]
+fn an_unchecked_message_of_the_wrong_length_is_an_error_and_stays_inside_its_buffer() {
+    run(2, Driver::Shm, |world, _| {
+        let unchecked = world.duplicate_unchecked().unwrap();
+        let mut data = [world.rank().0; 4];
+        if world.rank() == 0 {
+            // This may or may not hear of the other's failure.
+            let _ = unchecked.broadcast(0, &mut data);
+        } else {
+            assert!(prompt(unchecked.broadcast(0, &mut data[..2])).contains("length"));
+            assert_eq!(data[2..], [1, 1]);
+        }
+        allreduce(&unchecked, 0, 1).unwrap();
+    });
+}
+
+#[test]
+fn ranks_stay_in_step_when_the_lengths_of_a_broadcast_vec_fail_at_only_one() {
+    run(2, Driver::Shm, |world, _| {
+        let unchecked = world.duplicate_unchecked().unwrap();
+        if world.rank() == 0 {
+            broadcast_vec(&unchecked, 0, 2).unwrap();
+        }
+        world.barrier().unwrap();
+        if world.rank() == 1 {
+            assert!(prompt(broadcast_vec(&unchecked, 7, 2)).contains("there is no rank 7"));
+        }
+        allreduce(&unchecked, 0, 1).unwrap();
     });
 }
 

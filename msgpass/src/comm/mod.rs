@@ -1,6 +1,7 @@
 //! Tagged messages between ranks.
 
 mod blocking;
+mod collectives;
 mod failed;
 mod names;
 mod probe;
@@ -9,6 +10,7 @@ mod roster;
 mod round;
 mod scope;
 mod split;
+mod topologies;
 
 use std::sync::Arc;
 
@@ -34,6 +36,7 @@ use crate::{Deadline, Endpoint, Node, NodeId, Peer, Result};
 /// | overlap with computing | [`scope`](Self::scope), [`start_send`](Self::start_send), [`start_recv`](Self::start_recv) |
 /// | use other threads, or `async` | [`handle`](Self::handle) |
 /// | make other communicators | [`duplicate`](Self::duplicate), [`split`](Self::split), [`from_peers`](Self::from_peers) |
+/// | give ranks neighbours | [`cartesian`](Self::cartesian), [`graph`](Self::graph) |
 ///
 /// ```
 /// use farside_msgpass::{Comm, Node, Sum, Tag};
@@ -97,6 +100,12 @@ impl Comm {
     #[inline]
     pub fn size(&self) -> u32 {
         self.roster.size()
+    }
+
+    /// Whether its collectives check their arguments across ranks. They do, unless it comes from
+    /// [`duplicate_unchecked`](Self::duplicate_unchecked).
+    pub fn is_checked(&self) -> bool {
+        self.roster.is_checked
     }
 
     /// The peer that has a rank.

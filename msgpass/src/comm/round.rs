@@ -1,28 +1,68 @@
 //! One collective call's messages.
 
+use std::cell::Cell;
 use std::hash::{BuildHasher, BuildHasherDefault};
 use std::panic::Location;
+use std::ptr;
 
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
 use super::{Comm, Rank, Roster};
 use crate::buffer::{Element, Loan, space_in};
-use crate::collective::{Call, Exchange};
+use crate::collective::{Call, Combine, Operands, Operation};
 use crate::engine::{Engine, Lent, Subject};
 use crate::matching::{Member, Pattern, Round, Topic};
 use crate::protocol::{Envelope, Mode, OperationId, Receipt, Site, Space, Tenure};
+use crate::schedule::{Operand, Schedule, Span, Step};
 use crate::{Deadline, Error, NodeId, PeerLost, Result};
+
+/// The most scratch memory that a thread keeps between calls.
+const KEPT: usize = 1 << 20;
+
+thread_local! {
+    static SPARE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) };
+}
+
+/// What a repeated collective neither allocates nor clears again.
+struct Workspace {
+    schedule: Schedule,
+    scratch: Vec<u8>,
+}
 
 impl Comm {
     /// Runs one collective. If it fails or panics here, the other ranks are told.
     #[inline]
     #[track_caller]
-    pub(crate) fn collective<R>(
-        &self,
-        call: Call,
-        run: impl FnOnce(&mut dyn Exchange) -> Result<R>,
-    ) -> Result<R> {
+    pub(crate) fn run(&self, mut operation: impl Operation) -> Result<()> {
+        self.run_erased(&mut operation)
+    }
+
+    #[track_caller]
+    fn run_erased(&self, operation: &mut dyn Operation) -> Result<()> {
+        let fresh = || Box::new(Workspace { schedule: Schedule::new(), scratch: Vec::new() });
+        let mut workspace = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(fresh);
+        let Workspace { schedule, scratch } = &mut *workspace;
+        let result = self.round(operation.call(), |running| {
+            operation.plan(self.roster.group(), schedule)?;
+            let (length, alignment) = (schedule.scratch_length(), schedule.scratch_alignment());
+            if scratch.len() < length + alignment {
+                *scratch = vec![0; length + alignment];
+            }
+            let padding = scratch.as_ptr().addr().wrapping_neg() & (alignment - 1);
+            let (operands, reduction) = operation.operands();
+            running.execute(schedule.steps(), operands, &mut scratch[padding..], reduction)
+        });
+        if workspace.scratch.len() + size_of_val(workspace.schedule.steps()) <= KEPT {
+            // This fails only in a thread that is ending, and then the memory is freed.
+            let _ = SPARE.try_with(|spare| spare.set(Some(workspace)));
+        }
+        result
+    }
+
+    #[inline]
+    #[track_caller]
+    fn round(&self, call: Call, run: impl FnOnce(&mut Running) -> Result<()>) -> Result<()> {
         let (engine, roster) = (&mut *self.endpoint.engine()?, &*self.roster);
         let Call { name, root, reduction, unit, .. } = call;
         let hash = BuildHasherDefault::<FxHasher>::new().hash_one((name, root, reduction, unit));
@@ -32,15 +72,15 @@ impl Comm {
         let (has_caught_up, is_over) = (false, false);
         let mut running =
             Running { engine, roster, call, round, deadline, site, has_caught_up, is_over };
-        let result = running.check().and_then(|()| run(&mut running)).and_then(|result| {
+        let result = running.check().and_then(|()| run(&mut running)).and_then(|()| {
             // A rank that gave up before we came has left its abort behind its messages.
             if !running.has_caught_up && !running.engine.has_only_rounds_waiting(roster) {
                 running.engine.steps();
             }
-            check_abort(running.engine, roster, &call).map(|()| result)
+            check_abort(running.engine, roster, &call)
         });
         match &result {
-            Ok(_) => running.engine.protocol.end_round(roster.context),
+            Ok(()) => running.engine.protocol.end_round(roster.context),
             Err(error) => running.abort(Some(error)),
         }
         running.is_over = true;
@@ -141,27 +181,57 @@ fn check_receipt(from: u32, got: Receipt, length: usize, element: &mut Element) 
     }
 }
 
-impl Exchange for Running<'_> {
-    fn rank(&self) -> u32 {
-        self.roster.rank.0
-    }
-
-    fn size(&self) -> u32 {
-        self.roster.size()
-    }
-
-    fn exchange(
-        &mut self,
-        sends: &[(u32, &[u8])],
-        receives: &mut [(u32, &mut [u8])],
-    ) -> Result<()> {
-        self.try_exchange(sends, receives).map_err(|error| self.first_cause(error))
-    }
-}
-
 impl Running<'_> {
+    fn execute(
+        &mut self,
+        steps: &[Step],
+        operands: Operands,
+        scratch: &mut [u8],
+        reduction: &dyn Combine,
+    ) -> Result<()> {
+        let input = ptr::from_ref(operands.input).cast_mut();
+        let (output, scratch) = (ptr::from_mut(operands.output), ptr::from_mut(scratch));
+        let locate = |span: Span| {
+            let whole = match span.operand {
+                Operand::Input => input,
+                Operand::Output => output,
+                Operand::Scratch => scratch,
+            };
+            assert!(span.range().end <= whole.len());
+            ptr::slice_from_raw_parts_mut(whole.cast::<u8>().wrapping_add(span.offset), span.length)
+        };
+        // SAFETY: the span is inside its operand, and a schedule writes no span while it reads it.
+        let read = |span| unsafe { &*locate(span) };
+        // SAFETY: as above, and a schedule never writes its input, or one byte twice at once.
+        let write = |span| unsafe { &mut *locate(span) };
+
+        for batch in steps.split(|step| matches!(step, Step::Wait)) {
+            let (mut sends, mut receives) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 8]>::new());
+            for step in batch {
+                match *step {
+                    Step::Send { to, span } => sends.push((to.0, read(span))),
+                    Step::Receive { from, span } => receives.push((from.0, write(span))),
+                    Step::Copy { from, to } => write(to).copy_from_slice(read(from)),
+                    Step::Reduce { target, other, side } => {
+                        reduction.combine(write(target), read(other), side);
+                    }
+                    Step::Store { word, span } => write(span).copy_from_slice(&word.to_ne_bytes()),
+                    Step::Compare { span, check } => {
+                        check.verify(bytemuck::pod_read_unaligned(read(span)))?;
+                    }
+                    Step::Wait => {}
+                }
+            }
+            if !(sends.is_empty() && receives.is_empty()) {
+                self.exchange(&sends, &mut receives).map_err(|error| self.first_cause(error))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts all of these together, and returns once all are complete.
     #[inline(always)]
-    fn try_exchange(
+    fn exchange(
         &mut self,
         sends: &[(u32, &[u8])],
         receives: &mut [(u32, &mut [u8])],

@@ -1,25 +1,56 @@
 //! New communicators from an old one.
 
+use std::fs;
 use std::sync::Arc;
 
+use bytemuck::Pod;
+use nix::unistd::gethostname;
+
 use super::{Comm, Lease, Roster};
-use crate::buffer::Element;
-use crate::collective::{Call, allgather};
+use crate::collective::{Call, separate};
 use crate::matching::Context;
+use crate::schedule::plan;
+use crate::topology::Topology;
 use crate::{Error, Result};
 
+/// What one rank asks of a new communicator.
+pub(super) struct Part {
+    /// Unless there is one, all ranks stay together.
+    pub(super) color: Option<u32>,
+    pub(super) key: i64,
+    pub(super) is_checked: bool,
+    pub(super) topology: Option<Topology>,
+    /// Stands for the arguments that all ranks must pass alike.
+    pub(super) digest: u64,
+}
+
+/// # New communicators
+///
+/// These are [collectives](#collectives). The new communicator has messages and collectives of its
+/// own, and shares this one's endpoint. It is unchecked if this one is.
 impl Comm {
-    /// The same ranks, with messages and collectives of their own. All ranks must call it.
-    ///
-    /// The two share an endpoint, so they are used by one thread at a time between them.
+    /// The same ranks, with the same topology.
     #[track_caller]
     #[doc(alias = "MPI_Comm_dup")]
     pub fn duplicate(&self) -> Result<Self> {
-        self.divide("duplicate", 0, 0)
+        self.divide("duplicate", Ok(self.whole(self.roster.topology.clone())))
     }
 
-    /// As [`duplicate`](Self::duplicate), for the ranks that give the same `color`. They are ranked
-    /// by `key`, and then as they are here.
+    /// As [`duplicate`](Self::duplicate), but its collectives do not check their arguments across
+    /// ranks, as MPI's do not. That halves the steps of a short call with a root.
+    ///
+    /// A rank returns as soon as its own part is done, so a broadcast, gather, scatter, reduce or
+    /// scan is not also a barrier, and `Ok` here says nothing of other ranks. Lengths that differ
+    /// never corrupt memory. They are an error where a message does not fit; but they may also give
+    /// wrong results, or a wait that ends only at the deadline or as a deadlock.
+    #[track_caller]
+    pub fn duplicate_unchecked(&self) -> Result<Self> {
+        let part = Part { is_checked: false, ..self.whole(self.roster.topology.clone()) };
+        self.divide("duplicate_unchecked", Ok(part))
+    }
+
+    /// The ranks that give the same `color`, with no topology. They are ranked by `key`, and then
+    /// as they are here.
     ///
     /// ```
     /// # use farside_msgpass::{Comm, Node};
@@ -33,11 +64,35 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPI_Comm_split")]
     pub fn split(&self, color: u32, key: impl Into<i64>) -> Result<Self> {
-        self.divide("split", color, key.into())
+        self.divide("split", Ok(Part { color: Some(color), key: key.into(), ..self.whole(None) }))
     }
 
+    /// The ranks on our host, in their order here. A host is one running kernel, as for
+    /// [`Node::local_rank`](crate::Node::local_rank).
     #[track_caller]
-    fn divide(&self, name: &'static str, color: u32, key: i64) -> Result<Self> {
+    #[doc(alias = "MPI_Comm_split_type", alias = "MPI_COMM_TYPE_SHARED")]
+    pub fn split_by_host(&self) -> Result<Self> {
+        const NAME: &str = "split_by_host";
+        let hosts = match host() {
+            Ok(host) => self.allgather_one(NAME, host),
+            Err(error) => Err(self.fail(NAME, error)),
+        };
+        let part = hosts.map(|hosts| {
+            let first =
+                hosts.iter().take_while(|&host| *host != hosts[self.rank().index()]).count();
+            Part { color: Some(first as u32), ..self.whole(None) }
+        });
+        self.divide(NAME, part)
+    }
+
+    /// All ranks, in their order.
+    pub(super) fn whole(&self, topology: Option<Topology>) -> Part {
+        Part { color: None, key: 0, is_checked: self.is_checked(), topology, digest: 0 }
+    }
+
+    /// An error in `part` fails the call on every rank.
+    #[track_caller]
+    pub(super) fn divide(&self, name: &'static str, part: Result<Part>) -> Result<Self> {
         let mut engine = self.endpoint.engine()?;
         // Each rank picks its own number, and it is open before anyone learns of it.
         let inbox = self.endpoint.facts.inbox.clone();
@@ -45,32 +100,55 @@ impl Comm {
         let (sequence, us) = (engine.protocol.round(self.roster.context), engine.us);
         drop(engine);
 
-        let mut all = vec![[0_i64; 3]; self.size() as usize];
-        let call = Call { name, root: None, reduction: "", unit: 0, element: Element::OPAQUE };
-        let lease = self.collective(call, |exchange| {
-            let lease = lease.ok_or_else(|| {
-                Error::Misuse(format!(
-                    "an endpoint makes at most {} communicators",
-                    Context::LAST.0
-                ))
-            })?;
-            let ours = [color.into(), key, lease.context.0.into()];
-            allgather(exchange, bytemuck::bytes_of(&ours), bytemuck::cast_slice_mut(&mut all))?;
-            Ok(lease)
-        })?;
+        let (part, lease) = match (part, lease.ok_or_else(too_many_communicators)) {
+            (Ok(part), Ok(lease)) => (part, lease),
+            (Err(error), _) | (_, Err(error)) => return Err(self.fail(name, error)),
+        };
+        let color = part.color.map_or(0, i64::from);
+        let ours = [color, part.key, lease.context.0.into(), part.digest.cast_signed()];
+        let all = self.allgather_one(name, ours)?;
+        if let Some(other) = all.iter().position(|&[.., digest]| digest != all[0][3]) {
+            return Err(Error::Misuse(format!(
+                "ranks 0 and {other} passed different arguments to `{name}`"
+            )));
+        }
 
         let mut members: Vec<_> = (self.roster.members().zip(all))
-            .filter(|(_, [theirs, ..])| *theirs == i64::from(color))
-            .map(|((member, _), [_, key, context])| (key, (member, Context(context as u32))))
+            .filter(|&(_, [theirs, ..])| theirs == color)
+            .map(|((member, _), [_, key, context, _])| (key, (member, Context(context as u32))))
             .collect();
         members.sort_by_key(|&(key, _)| key);
         let members = members.into_iter().map(|(_, member)| member).collect();
-        let name = match name {
-            "split" => format!("{}/split {sequence}, color {color}", self.roster.name),
-            _ => format!("{}/{name} {sequence}", self.roster.name),
+        let name = match part.color {
+            Some(color) => format!("{}/{name} {sequence}, color {color}", self.roster.name),
+            None => format!("{}/{name} {sequence}", self.roster.name),
         };
-        let roster = Arc::new(Roster::new(name, members, us, self.endpoint.members().len()));
+        let mut roster = Roster::new(name, members, us, self.endpoint.members().len());
+        (roster.is_checked, roster.topology) = (part.is_checked, part.topology);
+        let roster = Arc::new(roster);
         self.endpoint.engine()?.rosters.insert(roster.context, roster.clone());
         Ok(Self { roster, lease: Arc::new(lease), endpoint: self.endpoint.share() })
     }
+
+    /// Every rank's value. No rank gets past this alone, even if the communicator is unchecked.
+    #[track_caller]
+    fn allgather_one<T: Pod>(&self, name: &'static str, ours: T) -> Result<Vec<T>> {
+        let mut all = vec![ours; self.size() as usize];
+        self.run(separate(Call::of::<()>(name), ([ours], &mut all), plan::allgather))?;
+        Ok(all)
+    }
+}
+
+#[cold]
+fn too_many_communicators() -> Error {
+    Error::Misuse(format!("an endpoint makes at most {} communicators", Context::LAST.0))
+}
+
+/// The id that the kernel drew at boot, or the host's name where a sandbox hides that.
+fn host() -> Result<[u8; 64]> {
+    let id = match fs::read("/proc/sys/kernel/random/boot_id") {
+        Ok(id) => id,
+        Err(_) => gethostname().map_err(Error::other)?.into_encoded_bytes(),
+    };
+    Ok(std::array::from_fn(|index| id.get(index).copied().unwrap_or(0)))
 }

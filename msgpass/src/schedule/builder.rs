@@ -24,6 +24,13 @@ pub(crate) struct Shape {
     pub(crate) element: Layout,
 }
 
+/// Whether a reduction reads the output and then overwrites it, or has an input of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    InPlace,
+    Separate,
+}
+
 /// Fills a schedule. It puts a wait before every local step that needs one.
 pub(crate) struct Builder<'a> {
     schedule: &'a mut Schedule,
@@ -52,6 +59,15 @@ impl<'a> Builder<'a> {
             input: Span { operand: Operand::Input, offset: 0, length: shape.input },
             output: Span { operand: Operand::Output, offset: 0, length: shape.output },
             unit: shape.element.size(),
+        }
+    }
+
+    /// The caller's own elements, for a call that can work in place.
+    #[inline]
+    pub(super) fn source(&self, form: Form) -> Span {
+        match form {
+            Form::InPlace => self.output,
+            Form::Separate => self.input,
         }
     }
 

@@ -1,5 +1,9 @@
 //! Collectives as lists of steps, made from lengths alone and run by an executor.
 //!
+//! [`plan`] checks a call's arguments and picks its algorithms, each of which has a file. In a
+//! checked group all but the neighbourhood collectives keep one rule: a rank finishes only once it
+//! has heard, directly or not, that every rank has made the call with arguments that fit its own.
+//!
 //! # What an executor may rely on
 //!
 //! - A local step (copy, reduce, store or compare) comes only while no send or receive is
@@ -12,16 +16,37 @@
 
 #![forbid(unsafe_code)]
 
+mod agreement;
+mod binomial;
+mod blocks;
+mod bruck_allgather;
+mod bruck_alltoall;
 mod builder;
+mod chunks;
+mod dissemination;
+mod hillis_steele;
+mod linear;
+mod neighborhood;
+mod pairwise;
+pub(crate) mod plan;
+mod rabenseifner;
+mod recursive_doubling;
+mod recursive_halving;
+mod ring;
+mod seats;
 mod step;
+#[cfg(test)]
+mod tests;
+mod tree;
 
 use std::alloc::Layout;
 
-pub(crate) use builder::{Builder, Group, Shape};
+pub use blocks::Blocks;
+pub(crate) use builder::{Builder, Form, Group, Shape};
 pub(crate) use step::{Check, Operand, Side, Span, Step};
 
 /// The most sends, and the most receives, that a rank starts together.
-pub(crate) const IN_FLIGHT: usize = 8;
+const IN_FLIGHT: usize = 8;
 
 /// One rank's part in one collective. Building another in its place reuses its memory.
 #[derive(Debug)]

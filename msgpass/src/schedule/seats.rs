@@ -19,6 +19,14 @@ impl Seats {
         Self { count, shared: size - count }
     }
 
+    pub(super) fn count(self) -> u32 {
+        self.count
+    }
+
+    pub(super) fn ranks_in(self, seat: u32) -> Range<u32> {
+        self.first_in(seat)..self.first_in(seat + 1)
+    }
+
     /// The other rank in this one's seat.
     #[inline]
     pub(super) fn companion(self, rank: u32) -> Option<u32> {
