@@ -1,64 +1,10 @@
 //! The transports of one endpoint.
 
-use std::ops::{Deref, DerefMut};
-
-use crate::transport::{Bulk, Shm, Transport, TransportError};
-use crate::{Attempt, Peer};
+use crate::transport::Bulk;
 
 pub(crate) struct Route {
     pub(crate) name: String,
-    pub(crate) transport: Carrier,
-}
-
-/// Any transport. Shared memory is told apart because it is fast enough for an indirect call, and
-/// for parts of unknown length, to be a large share of a message's cost.
-#[allow(clippy::large_enum_variant, reason = "an endpoint has a few, and a box is one more load")]
-pub(crate) enum Carrier {
-    Shm(Shm),
-    Other(Box<dyn Bulk>),
-}
-
-impl Carrier {
-    #[cfg(test)]
-    pub(crate) fn boxed(self) -> Box<dyn Bulk> {
-        match self {
-            Self::Shm(shm) => Box::new(shm),
-            Self::Other(other) => other,
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn try_send<const PARTS: usize>(
-        &mut self,
-        peer: Peer,
-        parts: [&[u8]; PARTS],
-    ) -> Result<Attempt, TransportError> {
-        match self {
-            Self::Shm(shm) => Transport::try_send(shm, peer, &parts),
-            // A copy, so that the other arm's parts can stay in registers.
-            Self::Other(other) => other.try_send(peer, &{ parts }),
-        }
-    }
-}
-
-impl Deref for Carrier {
-    type Target = dyn Bulk;
-
-    fn deref(&self) -> &dyn Bulk {
-        match self {
-            Self::Shm(shm) => shm,
-            Self::Other(other) => &**other,
-        }
-    }
-}
-
-impl DerefMut for Carrier {
-    fn deref_mut(&mut self) -> &mut dyn Bulk {
-        match self {
-            Self::Shm(shm) => shm,
-            Self::Other(other) => &mut **other,
-        }
-    }
+    pub(crate) transport: Box<dyn Bulk>,
 }
 
 /// Routes, of which the last leads to ourselves.
@@ -76,11 +22,11 @@ impl Routes {
     }
 
     #[inline(always)]
-    pub(crate) fn for_sending(&mut self, route: usize) -> &mut Carrier {
+    pub(crate) fn for_sending(&mut self, route: usize) -> &mut dyn Bulk {
         if route >= self.polled {
             self.polled = route + 1;
         }
-        &mut self.all[route].transport
+        &mut *self.all[route].transport
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
 use farside_msgpass::collective::{self, Collective};
 use farside_msgpass::{

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
 use farside_msgpass::topology::{Dimension, Shift};
 use farside_msgpass::{Blocks, Comm, Driver, Error, Node, Rank, Result, Sum};

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use farside_fabric::internal::job::PeerLostExt;
+
 use crate::group::Group;
 use crate::{FabricError, NodeId, PeerLost};
 
@@ -82,7 +84,7 @@ fn after(cause: Option<&PeerLost>) -> String {
 /// The message, since this is what a `main` that returns the error prints.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        farside_fabric::internal::debug_error(self, f)
+        farside_fabric::internal::text::debug_error(self, f)
     }
 }
 

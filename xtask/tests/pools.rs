@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::verbs::HostSlice;
 use farside_fabric::{Driver, Node};
 use farside_gpumem::{Buffer, Context, Kind, Pool, Settings, Simulator};

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::{Driver, NodeId, on_every_driver};
 use farside_msgpass::{Comm, Endpoint, HandlerId, Tag};
 use farside_sst::{Counter, Schema, Table, Value};

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use farside_fabric::internal::copy_short;
+use farside_fabric::internal::transport::{MemoryExt, copy_short};
 use farside_fabric::verbs::Segment;
 
 use super::{Aliased, Buffer, BufferMut, Seal};

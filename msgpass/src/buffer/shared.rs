@@ -6,6 +6,8 @@ use std::ops::{Deref, DerefMut};
 use std::slice;
 use std::sync::Arc;
 
+use farside_fabric::internal::transport::RegionExt;
+
 use bytemuck::Pod;
 
 use super::{Seal, sealed};

@@ -5,6 +5,8 @@ use std::hash::{BuildHasher, BuildHasherDefault};
 use std::panic::Location;
 use std::ptr;
 
+use farside_fabric::internal::job::PeerLostExt;
+
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
@@ -74,7 +76,7 @@ impl Comm {
             Running { engine, roster, call, round, deadline, site, has_caught_up, is_over };
         let result = running.check().and_then(|()| run(&mut running)).and_then(|()| {
             // A rank that gave up before we came has left its abort behind its messages.
-            if !running.has_caught_up && !running.engine.has_only_rounds_waiting(roster) {
+            if !running.has_caught_up {
                 running.engine.steps();
             }
             check_abort(running.engine, roster, &call)

@@ -21,7 +21,8 @@ pub(super) fn check(rig: &mut Rig) -> Verdict {
     every_size(rig, lanes[0])?;
     floods(rig, lanes[0])?;
     bursts(rig, lanes[0])?;
-    crossing(rig, &lanes)
+    crossing(rig, &lanes)?;
+    packed(rig, lanes[0])
 }
 
 /// No queue can be full here and no frame too long, so a loss has neither for its cause.
@@ -96,6 +97,32 @@ fn bursts(rig: &mut Rig, lane: Lane) -> Verdict {
         rig.settle()?;
     }
     Ok(())
+}
+
+/// Comes after `try_send` has passed the same checks, so only `try_send_with` can be at fault.
+fn packed(rig: &mut Rig, lane: Lane) -> Verdict {
+    let limit = rig.limit;
+    rig.packs = true;
+    let each_size = |rig: &mut Rig| {
+        let lengths = [1, 8, 56, 57, SHORT, 1000, limit / 2, limit].map(|length| length.min(limit));
+        lengths.into_iter().try_for_each(|length| {
+            rig.watch.stage(format!("sending a frame of {length} bytes with `try_send_with`"));
+            rig.carry(lane, &[length])
+        })
+    };
+    let verdict = each_size(rig).and_then(|()| {
+        rig.watch.stage("calling `try_send_with` for a peer that does not poll");
+        flood(rig, lane, long(rig))?;
+        // By turns, since frames may overtake each other if the two calls have a queue each.
+        for count in 0..8 {
+            rig.packs = count % 2 == 1;
+            rig.send(lane, &[SHORT])?;
+        }
+        rig.settle()
+    });
+    rig.packs = false;
+    let symptoms = [STOPPAGES, &[Rule::Whole, Rule::Intact]].concat();
+    verdict.map_err(|violation| violation.blame(Rule::Packs, &symptoms))
 }
 
 /// Bursts on every lane at once, with polls that take only some of what is there.

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::local_job;
+use farside_fabric::internal::testing::local_job;
 
 use super::Kit;
 use super::bulk::Transfers;
@@ -28,7 +28,11 @@ pub(super) struct Rig {
     pub(super) transfers: Transfers,
     /// The longest frame to try.
     pub(super) limit: usize,
+    /// Whether frames are offered through `try_send_with`.
+    pub(super) packs: bool,
 }
+
+type Answer = Result<Attempt, TransportError>;
 
 /// An [`Event`] that no longer borrows its transport.
 enum Polled {
@@ -40,7 +44,7 @@ enum Polled {
 impl Rig {
     pub(super) fn new(kit: Kit, watch: Watch) -> Self {
         let (stations, ledger, transfers) = Default::default();
-        Self { kit, watch, stations, ledger, transfers, limit: LONGEST }
+        Self { kit, watch, stations, ledger, transfers, limit: LONGEST, packs: false }
     }
 
     pub(super) fn start(
@@ -145,26 +149,50 @@ impl Rig {
     pub(super) fn offer(&mut self, lane: Lane, lengths: &[usize]) -> Verdict<bool> {
         let length = lengths.iter().sum();
         let frame = self.ledger.compose(length);
-        // Parts lie apart, and are overwritten afterwards, so that only copying each will do.
-        let mut rest = &frame[..];
-        let mut copies: Vec<_> =
-            lengths.iter().map(|&n| rest.split_off(..n).unwrap_or_default().to_vec()).collect();
-        let parts: Vec<_> = copies.iter().map(Vec::as_slice).collect();
-        let answer = self.call(lane, "try_send", |transport, to| transport.try_send(to, &parts));
-        copies.iter_mut().for_each(|copy| copy.fill(0));
-        std::hint::black_box(copies);
-
+        let (method, answer) = match self.packs {
+            true => ("try_send_with", self.offer_packed(lane, &frame)?),
+            false => ("try_send", self.offer_parts(lane, &frame, lengths)),
+        };
         let fate = match answer {
             _ if !self.is_connected(lane.back()) => Fate::Void,
             Ok(Attempt::Taken) => Fate::Taken,
             Ok(Attempt::Busy) => Fate::Refused,
             Err(error) => {
                 return Rule::NoFalseFailure
-                    .broken(format!("`try_send` of {length} bytes {lane} failed: {error}"));
+                    .broken(format!("`{method}` of {length} bytes {lane} failed: {error}"));
             }
         };
         self.ledger.handle_offer(lane, length, fate);
         Ok(fate == Fate::Taken)
+    }
+
+    fn offer_parts(&mut self, lane: Lane, mut frame: &[u8], lengths: &[usize]) -> Answer {
+        // Parts lie apart, and are overwritten afterwards, so that only copying each will do.
+        let mut copies: Vec<_> =
+            lengths.iter().map(|&n| frame.split_off(..n).unwrap_or_default().to_vec()).collect();
+        let parts: Vec<_> = copies.iter().map(Vec::as_slice).collect();
+        let answer = self.call(lane, "try_send", |transport, to| transport.try_send(to, &parts));
+        copies.iter_mut().for_each(|copy| copy.fill(0));
+        std::hint::black_box(copies);
+        answer
+    }
+
+    fn offer_packed(&mut self, lane: Lane, frame: &[u8]) -> Verdict<Answer> {
+        let (length, mut given) = (frame.len(), Vec::new());
+        let answer = self.call(lane, "try_send_with", |transport, to| {
+            transport.try_send_with(to, length, &mut |bytes| {
+                given.push(bytes.len());
+                if bytes.len() == length {
+                    bytes.copy_from_slice(frame);
+                }
+            })
+        });
+        if given == [length] || given.is_empty() && !matches!(answer, Ok(Attempt::Taken)) {
+            return Ok(answer);
+        }
+        Rule::Packs.broken(format!(
+            "`try_send_with` of {length} bytes {lane} called `fill` with slices of {given:?} bytes"
+        ))
     }
 
     /// Offers until a frame is taken.
@@ -269,6 +297,7 @@ impl Rig {
                 Event::Finished(peer, token, result) => {
                     (peer, Polled::Finished(token, result.map_err(|error| error.to_string())))
                 }
+                other => unreachable!("the fabric of this release has no {other:?}"),
             })
         });
         let Some((peer, event)) = event else { return Ok(false) };

@@ -80,6 +80,9 @@ pub enum Rule {
     /// Frames go on flowing after a transfer has failed. Usually both share a queue pair, which
     /// the failure has put in its error state.
     BulkFailsAlone,
+    /// `try_send_with` calls `fill` once, with as many bytes as were asked for, and sends those.
+    /// Usually it lends its whole buffer, or sends before `fill` has run.
+    Packs,
 }
 
 impl Rule {
@@ -112,6 +115,7 @@ impl Rule {
             Self::BulkChecksKeys => "keys are appended, and a bad key or range is an error",
             Self::BulkStops => "memory is left alone once its transfer is over",
             Self::BulkFailsAlone => "frames go on flowing after a failed transfer",
+            Self::Packs => "try_send_with sends what one call of fill wrote",
         }
     }
 

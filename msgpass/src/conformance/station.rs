@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use farside_fabric::internal::{Interest, Poller};
+use farside_fabric::internal::progress::{Interest, Poller};
 
 use super::rule::{Rule, Verdict};
 use super::watch::Watch;

@@ -2,20 +2,21 @@
 
 use std::fmt;
 
-use farside_fabric::internal::{Candidate, Interest, Meeting, PeerMap, Presence};
+use farside_fabric::internal::connect::WireUp;
+use farside_fabric::internal::job::PeerMap;
+use farside_fabric::internal::progress::Interest;
+use farside_fabric::internal::transport::{RdmaTransport, ShmTransport, TcpTransport};
 
 use super::handler::{Handler, Handlers};
 use crate::engine::Engine;
 use crate::protocol::{Limits, Session};
-use crate::routes::{Carrier, Route};
-use crate::transport::{Bulk, Event, FramesOnly, Loopback, Transport, TransportError, builtin};
+use crate::routes::Route;
+use crate::transport::{Bulk, FramesOnly, Loopback, Transport, TransportError};
 use crate::{Deadline, Driver, Endpoint, Error, HandlerId, Message, Node, NodeId, Peer, Result};
 
 const MIN_FRAME: usize = 64;
-/// The first frame each way, which shows that the transport works.
-const GREETING: &[u8] = b"farside-msgpass";
 
-type Factory = Box<dyn FnOnce(&Node) -> Result<Carrier, TransportError> + Send>;
+type Factory = Box<dyn FnOnce(&Node) -> Result<Box<dyn Bulk>, TransportError> + Send>;
 
 /// Handlers and settings for an [`Endpoint`].
 #[must_use]
@@ -65,8 +66,7 @@ impl EndpointBuilder {
         name: &str,
         make: impl FnOnce(&Node) -> Result<T, TransportError> + Send + 'static,
     ) -> Self {
-        let make = |node: &Node| Ok(Carrier::Other(Box::new(make(node)?)));
-        self.factories.push((name.to_owned(), Box::new(make)));
+        self.factories.push(factory(name, make));
         self
     }
 
@@ -86,34 +86,41 @@ impl EndpointBuilder {
     pub fn create(self, node: &Node) -> Result<Endpoint> {
         let Self { name, handlers: listed, factories, peers, deadline } = self;
         let mut handlers = Handlers::default();
-        let (presence, connections) = Presence::establish(
-            node,
-            ("endpoint", &name),
-            peers.as_deref(),
-            deadline,
-            |meeting| {
+        let (membership, connections) =
+            WireUp::run(node, ("endpoint", &name), peers.as_deref(), deadline, |wire_up| {
                 listed.into_iter().try_for_each(|(id, handler)| handlers.insert(id, handler))?;
-                connect(meeting, make_transports(node, factories)?, handlers.ids())
-            },
-        )?;
-        Engine::new(&name, presence, connections, handlers).map(Endpoint::new)
+                let allowed = make_transports(wire_up, factories)?;
+                connect(wire_up, allowed, handlers.ids())
+            })?;
+        Engine::new(&name, membership, connections, handlers).map(Endpoint::new)
     }
 }
 
-fn make_transports(node: &Node, mut factories: Vec<(String, Factory)>) -> Result<Vec<Trial>> {
-    for &driver in Driver::ALL {
-        factories.push((driver.to_string(), Box::new(move |node| builtin(driver, node))));
-    }
+fn factory<T: Bulk>(
+    name: &str,
+    make: impl FnOnce(&Node) -> Result<T, TransportError> + Send + 'static,
+) -> (String, Factory) {
+    (name.to_owned(), Box::new(|node| Ok(Box::new(make(node)?))))
+}
+
+fn make_transports(
+    wire_up: &WireUp<'_>,
+    mut factories: Vec<(String, Factory)>,
+) -> Result<Vec<Route>> {
+    let node = wire_up.membership().node();
+    factories.extend([
+        factory(Driver::Shm.name(), |node| Ok(ShmTransport::new(node)?)),
+        factory(Driver::Rdma.name(), |node| Ok(RdmaTransport::new(node)?)),
+        factory(Driver::Tcp.name(), |node| Ok(TcpTransport::new(node)?)),
+    ]);
     let names: Vec<_> = factories.iter().map(|(name, _)| name.as_str()).collect();
     if let Some(n) = (0..names.len()).find(|&n| names[..n].contains(&names[n])) {
         return Err(Error::Misuse(format!("two transports are named `{}`", names[n])));
     }
-    let allowed = node.allowed_transports(&names)?;
+    let allowed = wire_up.allowed_transports(&names)?;
     let mut factories: Vec<_> = factories.into_iter().map(Some).collect();
     let make = |(name, make): (String, Factory)| match make(node) {
-        Ok(transport) if transport.frame_limit() >= MIN_FRAME => {
-            Ok(Trial { route: Route { name, transport }, greeted: false, heard: false })
-        }
+        Ok(transport) if transport.frame_limit() >= MIN_FRAME => Ok(Route { name, transport }),
         Ok(_) => Err(Error::Transport {
             name,
             problem: format!("must carry frames of at least {MIN_FRAME} bytes"),
@@ -125,85 +132,46 @@ fn make_transports(node: &Node, mut factories: Vec<(String, Factory)>) -> Result
 
 /// Gives the transports in use, a session for each member, and one that has other members than we.
 fn connect(
-    meeting: &mut Meeting<'_>,
-    mut trials: Vec<Trial>,
+    wire_up: &mut WireUp<'_>,
+    mut allowed: Vec<Route>,
     ours: Vec<u16>,
 ) -> Result<(Vec<Route>, PeerMap<Session>, Option<NodeId>)> {
-    let presence = meeting.presence();
+    let membership = wire_up.membership();
     let ids = |handlers: Vec<u16>| handlers.into_iter().map(HandlerId).collect();
     let mut sessions = PeerMap::default();
-    let (members, mut odd_member) = (presence.digest_of_members(), None);
-    for (peer, (handlers, their_members)) in meeting.gather(&(ours.clone(), members))? {
+    let (members, mut odd_member) = (membership.digest_of_members(), None);
+    for (peer, (handlers, their_members)) in wire_up.gather(&(ours.clone(), members))? {
         odd_member = odd_member.or((their_members != members).then_some(peer.id()));
-        let chosen = meeting.negotiate(peer, &mut trials)?;
-        let way = (chosen, trials[chosen].route.transport.frame_limit());
-        let is_named = |driver: Driver| trials[chosen].route.name == driver.name();
-        let by_processor = is_named(Driver::Shm) || is_named(Driver::Tcp);
-        let limits = if by_processor { Limits::BY_PROCESSOR } else { Limits::USUAL };
+        let transports = allowed
+            .iter_mut()
+            .map(|it| (it.name.as_str(), &mut *it.transport as &mut dyn Transport));
+        let chosen = wire_up.connect(peer, transports)?;
+        let transport = &allowed[chosen].transport;
+        let way = (chosen, transport.frame_limit());
+        let copied = transport.eager_limit();
+        let limits = Limits { copied, eager: copied.min(Limits::USUAL.eager), ..Limits::USUAL };
         sessions.insert(peer.id(), Session::new(peer, way, limits, ids(handlers)));
     }
 
     // A transport that no peer uses is not worth polling.
     let mut routes = Vec::new();
-    for (position, Trial { route, .. }) in trials.into_iter().enumerate() {
+    for (position, route) in allowed.into_iter().enumerate() {
         let mut users = sessions.iter_mut().filter(|user| user.link.route == position).peekable();
         if users.peek().is_some() {
             users.for_each(|user| user.link.route = routes.len());
             if let Some(descriptor) = route.transport.descriptor() {
-                presence.poller().watch(descriptor, Interest::Read)?;
+                membership.poller().watch(descriptor, Interest::Read)?;
             }
             routes.push(route);
         }
     }
 
-    let us = presence.node().as_peer();
-    let transport = Carrier::Other(Box::new(FramesOnly(Loopback::default())));
+    let us = membership.node().as_peer();
+    let transport = Box::new(FramesOnly(Loopback::default()));
     let way = (routes.len(), transport.frame_limit());
     sessions.insert(us.id(), Session::new(us, way, Limits::OWN, ids(ours)));
     routes.push(Route { name: Loopback::NAME.to_owned(), transport });
     Ok((routes, sessions, odd_member))
-}
-
-/// One transport's attempt to reach the current peer.
-struct Trial {
-    route: Route,
-    greeted: bool,
-    heard: bool,
-}
-
-impl Candidate for Trial {
-    fn name(&self) -> &str {
-        &self.route.name
-    }
-
-    fn address(&mut self, peer: Peer) -> Result<Vec<u8>, String> {
-        (self.greeted, self.heard) = (false, false);
-        self.route.transport.address(peer).map_err(|error| error.to_string())
-    }
-
-    fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<(), String> {
-        self.route.transport.connect(peer, address).map_err(|error| error.to_string())
-    }
-
-    fn probe(&mut self, peer: Peer) -> Result<bool, String> {
-        let transport = &mut self.route.transport;
-        // Nobody sends anything else until the whole endpoint is open.
-        match transport.poll() {
-            None | Some(Event::Finished(..)) => {}
-            Some(Event::Frame(from, GREETING)) if from == peer => self.heard = true,
-            Some(Event::Frame(from, _)) => return Err(format!("it made up a frame from {from}")),
-            Some(Event::Failed(_, error)) => return Err(error.to_string()),
-        }
-        if !self.greeted {
-            let attempt = transport.try_send(peer, [GREETING]).map_err(|e| e.to_string())?;
-            self.greeted = attempt.is_taken();
-        }
-        Ok(self.greeted && self.heard)
-    }
-
-    fn abandon(&mut self, peer: Peer) {
-        self.route.transport.disconnect(peer);
-    }
 }
 
 impl fmt::Debug for EndpointBuilder {

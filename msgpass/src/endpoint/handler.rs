@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use farside_fabric::internal::{ShmSender, check_origin};
+use farside_fabric::internal::process::check_origin;
 
 use crate::buffer::bytes_of;
 use crate::engine::Inbox;
@@ -26,8 +26,6 @@ impl fmt::Display for HandlerId {
 pub struct Message<'a> {
     payload: &'a [u8],
     from: Member,
-    /// Lets a reply leave while the request is still lent, where the transport allows that.
-    way_back: Option<&'a mut ShmSender>,
     sessions: &'a mut Sessions,
     inbox: &'a Arc<Inbox>,
     /// Whether it is a request whose credit goes back when its handler returns.
@@ -53,11 +51,8 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn reply(self, handler: HandlerId, payload: &(impl Buffer + ?Sized)) -> Result<()> {
         self.check_request()?;
-        let (session, payload) = (&mut self.sessions[self.from], bytes_of(payload));
-        session.check_handler(handler)?;
-        if !self.way_back.is_some_and(|sender| session.reply_at_once(sender, handler, payload)) {
-            self.sessions.queue_reply(self.from, handler, payload);
-        }
+        self.sessions[self.from].check_handler(handler)?;
+        self.sessions.queue_reply(self.from, handler, bytes_of(payload));
         Ok(())
     }
 
@@ -174,12 +169,12 @@ impl Handlers {
     pub(crate) fn run(
         &mut self,
         Call { handler, is_request: mut owes_credit, payload }: Call<'_>,
-        (from, way_back): (Member, Option<&mut ShmSender>),
+        from: Member,
         sessions: &mut Sessions,
         inbox: &Arc<Inbox>,
     ) -> Result<(), Box<Error>> {
         let (payload, owed) = (&*payload, &mut owes_credit);
-        let message = Message { payload, from, way_back, sessions, inbox, owes_credit: owed };
+        let message = Message { payload, from, sessions, inbox, owes_credit: owed };
         // Boxed, or else a whole error is copied about even when there is none.
         let outcome = match self.0.get_mut(usize::from(handler.0)) {
             Some(Some(run)) => catch_unwind(AssertUnwindSafe(|| run(message).map_err(Box::new))),

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use builder::EndpointBuilder;
-use farside_fabric::internal::{BiasedLock, INHERITED, Poller, Sleeper, WriteGuard};
+use farside_fabric::internal::process::INHERITED;
+use farside_fabric::internal::progress::{BiasedLock, Poller, Sleeper, WriteGuard};
 pub(crate) use handler::Handlers;
 pub use handler::{HandlerId, Message, Reply};
 

@@ -1,5 +1,7 @@
 //! Starting operations, waiting for them, and what their outcomes mean.
 
+use farside_fabric::internal::job::PeerLostExt;
+
 use super::{Engine, Subject};
 use crate::buffer::Keep;
 use crate::matching::{Context, Member, Pattern, Topic};
@@ -184,7 +186,7 @@ impl Engine {
     fn explain(&self, id: OperationId, failure: Failure) -> Error {
         let task = self.protocol.operation(id).map(|operation| &operation.task);
         let or_crash = |member, error: Error| {
-            let is_open = |lost: &PeerLost| !self.presence.is_removed(lost.peer().id());
+            let is_open = |lost: &PeerLost| !self.membership.is_removed(lost.peer().id());
             let crash = self.crash_blamed_by(member).filter(is_open);
             crash.map(|crash| crash.with_note(format!("then {error}")).into()).unwrap_or(error)
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use farside_fabric::internal::warn;
+use farside_fabric::internal::text::warn;
 
 use super::{Engine, Subject};
 use crate::matching::Member;
@@ -85,7 +85,7 @@ impl Drop for Engine {
         if !self.is_closed
             && let Err(error) = self.close(deadline)
         {
-            warn(format_args!("while closing {}: {error}", self.presence.label()));
+            warn(format_args!("while closing {}: {error}", self.membership.label()));
         }
         // A peer that hears that we have left frees what we were writing to.
         self.protocol.abort_writes(&mut self.routes);

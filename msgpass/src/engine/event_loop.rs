@@ -1,6 +1,6 @@
 //! What a user's event loop waits on.
 
-use farside_fabric::internal::{Interest, Poller, Signal};
+use farside_fabric::internal::progress::{Interest, Poller, Signal};
 
 use crate::Result;
 

@@ -3,8 +3,10 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::exit::{self, Exit, Flush};
-use farside_fabric::internal::{BiasedLock, WeakBiasedLock, name_nodes, print_warning};
+use farside_fabric::internal::job::name_nodes;
+use farside_fabric::internal::process::{Exit, Flush, flush_first};
+use farside_fabric::internal::progress::{BiasedLock, WeakBiasedLock};
+use farside_fabric::internal::text::print_warning;
 
 use super::close::Sends;
 use super::{Engine, Inbox};
@@ -33,7 +35,7 @@ impl ExitHook {
         let mut engine = served.borrow_mut().expect("it is new");
         let (inbox, progress) = (engine.inbox.clone(), Arc::default());
         let hook = Arc::new(Self { engine: served.downgrade(), inbox, progress });
-        exit::flush_first(Arc::<Self>::downgrade(&hook));
+        flush_first(Arc::<Self>::downgrade(&hook));
         engine.exit_hook = Some(hook);
     }
 }
@@ -69,7 +71,7 @@ impl Engine {
         if (is_late || !is_patient) && !undrained.is_empty() && !progress.has_warned {
             progress.has_warned = true;
             let nodes = name_nodes(undrained.into_iter().map(|member| self.node(member)));
-            let (label, time) = (self.presence.label(), exit.since.elapsed());
+            let (label, time) = (self.membership.label(), exit.since.elapsed());
             let outcome = if is_over { "gives up" } else { "goes on waiting" };
             print_warning(format_args!(
                 "the exit has waited {time:.1?} on {label} for {nodes} to take its last messages, \

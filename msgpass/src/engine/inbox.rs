@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use farside_fabric::internal::{Interest, Poller, Signal};
+use farside_fabric::internal::progress::{Interest, Poller, Signal};
 use farside_fabric::verbs::Origin;
 
 use super::Engine;

@@ -3,13 +3,12 @@
 use std::cell::Cell;
 use std::fmt::Display;
 
-use farside_fabric::internal::worst;
+use farside_fabric::internal::job::{PeerLostExt, worst};
 
 use super::Engine;
 use crate::comm::Roster;
 use crate::matching::{Context, Member, Pattern};
 use crate::protocol::Crash;
-use crate::routes::Carrier;
 use crate::{Departure, Error, Peer, PeerLost};
 
 /// A transport that gives a member no turn in this many frames from each other has none of its.
@@ -96,8 +95,8 @@ impl Engine {
             let id = self.node(*member);
             // One whose id another has taken cannot be removed, so it ends just one wait.
             lost.departure().is_failure()
-                && !self.presence.is_removed(id)
-                && !(has_ended_a_wait.replace(true) && self.presence.is_replaced(id))
+                && !self.membership.is_removed(id)
+                && !(has_ended_a_wait.replace(true) && self.membership.is_replaced(id))
         };
         if let Some(failed) = self.losses.gone_from(roster).find(is_in_the_way) {
             return Some(failed.member);
@@ -139,7 +138,7 @@ impl Engine {
     #[cold]
     pub(crate) fn crash_blamed_by(&self, member: Member) -> Option<PeerLost> {
         let Crash(id, how) = self.protocol.sessions[member].blames?;
-        self.presence.failure_of(id, how, self.node(member))
+        self.membership.failure_of(id, how, self.node(member))
     }
 
     /// A crash among a communicator's members.
@@ -152,7 +151,8 @@ impl Engine {
     #[cold]
     pub(super) fn note_departures(&mut self) {
         for member in self.members() {
-            if let Some(lost) = self.presence.lost(self.protocol.sessions[member].link.peer.id()) {
+            if let Some(lost) = self.membership.lost(self.protocol.sessions[member].link.peer.id())
+            {
                 self.leave(member, lost);
             }
         }
@@ -170,7 +170,8 @@ impl Engine {
     pub(super) fn broken(&mut self, member: Member, fault: &dyn Display) {
         let link = &self.protocol.sessions[member].link;
         let name = &self.routes.all[link.route].name;
-        let lost = self.presence.explain(link.peer.id(), &format_args!("on {name}, {fault}"));
+        let lost =
+            self.membership.report_broken_link(link.peer.id(), &format_args!("on {name}, {fault}"));
         self.leave(member, lost);
     }
 
@@ -191,13 +192,9 @@ impl Engine {
         self.note(Error::Transport { name, problem });
     }
 
-    /// Whether it is certain that a member no longer writes to our memory.
-    fn has_hung_up(&self, member: Member) -> bool {
+    fn may_still_write(&self, member: Member) -> bool {
         let link = &self.protocol.sessions[member].link;
-        match &self.routes.all[link.route].transport {
-            Carrier::Shm(shm) => shm.get(link.peer).is_some_and(|it| it.has_hung_up()),
-            Carrier::Other(_) => false,
-        }
+        self.routes.all[link.route].transport.may_still_write(link.peer)
     }
 
     fn disconnect(&mut self, member: Member) {
@@ -255,7 +252,7 @@ impl Engine {
             };
             let departure = match lost.departure() {
                 // A control connection can end while its process lives, and goes on writing.
-                Departure::Exited if !self.has_hung_up(member) => Departure::Suspected,
+                Departure::Exited if self.may_still_write(member) => Departure::Suspected,
                 departure => departure,
             };
             self.disconnect(member);

@@ -19,7 +19,9 @@ use std::time::Duration;
 pub(crate) use calls::Lent;
 pub(crate) use close::Sends;
 pub(crate) use exit::ExitHook;
-use farside_fabric::internal::{PeerMap, Poller, Presence, Progress, Sleeper, may_spin, printable};
+use farside_fabric::internal::job::{Membership, PeerMap, Settings};
+use farside_fabric::internal::progress::{Poller, Progress, Sleeper, may_spin};
+use farside_fabric::internal::text::printable;
 pub(crate) use inbox::Inbox;
 pub(crate) use losses::Losses;
 use rustc_hash::FxHashMap;
@@ -30,8 +32,8 @@ use crate::comm::Roster;
 use crate::endpoint::Handlers;
 use crate::handle::Promises;
 use crate::matching::{Context, Member, Pattern};
-use crate::protocol::{Header, Protocol, Receipt, Session, Space};
-use crate::routes::{Carrier, Route, Routes};
+use crate::protocol::{Protocol, Receipt, Session, Space};
+use crate::routes::{Route, Routes};
 use crate::stall::Board;
 use crate::transport::Event;
 use crate::{Deadline, Error, NodeId, Peer, Result, Sleep};
@@ -41,7 +43,7 @@ const BURST: usize = 256;
 
 pub(crate) struct Engine {
     /// Before `routes`, so that peers hear that we left before they see their links close.
-    pub(crate) presence: Presence,
+    pub(crate) membership: Membership,
     /// Before `protocol`, so that no transfer outlives a buffer.
     pub(crate) routes: Routes,
     pub(crate) protocol: Protocol,
@@ -76,23 +78,23 @@ pub(crate) struct Caught {
 impl Engine {
     pub(crate) fn new(
         name: &str,
-        presence: Presence,
+        membership: Membership,
         (routes, sessions, odd_member): (Vec<Route>, PeerMap<Session>, Option<NodeId>),
         handlers: Handlers,
     ) -> Result<Self> {
         let protocol = Protocol::new(sessions);
-        let us = protocol.sessions.member(presence.node().id()).expect("we are a member");
+        let us = protocol.sessions.member(membership.node().id()).expect("we are a member");
         let size = protocol.sessions.iter().len();
         let everyone = protocol.sessions.iter().map(|(member, _)| (member, Context::FIRST));
         let roster = Roster::new(printable(name), everyone.collect(), us, size);
-        let inbox = Arc::new(Inbox::new(presence.poller())?);
-        let board = Arc::new(Board::new(presence.node().id(), &protocol.sessions, inbox.clone()));
-        presence.appoint(board.clone());
+        let inbox = Arc::new(Inbox::new(membership.poller())?);
+        let board = Arc::new(Board::new(membership.node().id(), &protocol.sessions, inbox.clone()));
+        membership.set_status_handler(board.clone());
         Ok(Self {
             inbox,
-            event_loop: EventLoop::new(presence.poller())?,
-            stall_time: presence.node().stall_time(),
-            presence,
+            event_loop: EventLoop::new(membership.poller())?,
+            stall_time: Settings::of(membership.node()).stall_time,
+            membership,
             routes: Routes::new(routes),
             protocol,
             us,
@@ -151,7 +153,7 @@ impl Engine {
     /// Takes in what other threads have to say. True if there was anything.
     #[inline(always)]
     pub(crate) fn refresh(&mut self) -> bool {
-        if self.presence.changed() {
+        if self.membership.changed() {
             self.note_departures();
         }
         self.inbox.has_news() && self.run_commands()
@@ -164,45 +166,33 @@ impl Engine {
         intercept: impl FnOnce(&mut Protocol, Member, &[u8]) -> bool,
     ) -> bool {
         let route = self.routes.next_turn();
-        let (from, frame, way_back) = match &mut self.routes.all[route].transport {
-            Carrier::Shm(shm) => match shm.poll() {
-                Ok(None) => return false,
-                Ok(Some((peer, channel))) => {
-                    let (frame, sender) = channel.split();
-                    let from = self.protocol.sessions.member(peer.id());
-                    (from.expect("only members are connected"), frame, Some(sender))
-                }
-                Err(broken) => return self.note_failure(route, broken.0, &broken.1),
-            },
-            Carrier::Other(other) => match other.poll() {
-                None => return false,
-                Some(Event::Frame(peer, frame)) => {
-                    let Some(from) = self.protocol.sessions.served_by(route, peer.id()) else {
-                        self.disown(route, peer);
-                        return true;
-                    };
-                    (from, frame, None)
-                }
-                Some(Event::Failed(peer, error)) => return self.note_failure(route, peer, &error),
-                Some(Event::Finished(peer, token, result)) => {
-                    if let Some(from) = self.member_on(route, peer) {
-                        self.protocol.handle_finished(from, token, result);
-                    }
+        let (from, frame) = match self.routes.all[route].transport.poll() {
+            None => return false,
+            Some(Event::Frame(peer, frame)) => {
+                let Some(from) = self.protocol.sessions.served_by(route, peer.id()) else {
+                    self.disown(route, peer);
                     return true;
+                };
+                (from, frame)
+            }
+            Some(Event::Failed(peer, error)) => return self.note_failure(route, peer, &error),
+            Some(Event::Finished(peer, token, result)) => {
+                if let Some(from) = self.member_on(route, peer) {
+                    self.protocol.handle_finished(from, token, result);
                 }
-            },
+                return true;
+            }
+            Some(other) => unreachable!("the fabric of this release has no {other:?}"),
         };
         self.board.set_listening(false);
         if intercept(&mut self.protocol, from, frame) {
             return true;
         }
         match self.protocol.handle_frame(from, frame) {
-            Ok(None) if self.protocol.has_receives_in_line() => self.take_run(route, from),
             Ok(None) => {}
             Ok(Some(call)) => {
                 let sessions = &mut self.protocol.sessions;
-                if let Err(error) = self.handlers.run(call, (from, way_back), sessions, &self.inbox)
-                {
+                if let Err(error) = self.handlers.run(call, from, sessions, &self.inbox) {
                     self.note(*error);
                 }
             }
@@ -216,17 +206,6 @@ impl Engine {
     fn note_failure(&mut self, route: usize, peer: Peer, error: &dyn Display) -> bool {
         self.member_on(route, peer).inspect(|&from| self.cut_off(from, error));
         true
-    }
-
-    /// Where a frame is cheap enough for it to matter, takes those behind it in one go.
-    #[inline(never)]
-    fn take_run(&mut self, route: usize, from: Member) {
-        if let Carrier::Shm(shm) = &mut self.routes.all[route].transport
-            && let Some(channel) = shm.get_mut(self.protocol.sessions[from].link.peer)
-        {
-            let mut run = self.protocol.start_run(from);
-            while run.wants_more() && channel.take_if(|frame| run.take(frame)) {}
-        }
     }
 
     #[cold]
@@ -262,28 +241,6 @@ impl Engine {
             }
         }
         None
-    }
-
-    /// Whether what comes next from each member is surely nothing, or a collective's message.
-    ///
-    /// Those are best left for [`receive_at_once`](Self::receive_at_once). A rank that queues them
-    /// instead is slower for it, and so finds the next one waiting too.
-    #[inline]
-    pub(crate) fn has_only_rounds_waiting(&mut self, roster: &Roster) -> bool {
-        roster.members().filter(|&(member, _)| member != self.us).all(|(member, _)| {
-            let link = &self.protocol.sessions[member].link;
-            let Carrier::Shm(shm) = &mut self.routes.all[link.route].transport else {
-                return false;
-            };
-            let mut is_other = false;
-            shm.get_mut(link.peer).is_some_and(|channel| {
-                channel.take_if(|frame| {
-                    is_other = !Header::is_of_a_round(frame, roster.context);
-                    false
-                });
-                !is_other
-            })
-        })
     }
 
     /// Must follow every change to the protocol. True if anything moved.
@@ -330,7 +287,7 @@ impl Sleeper for Engine {
     }
 
     fn arm(&mut self) -> Sleep {
-        self.presence.poller().clear();
+        self.membership.poller().clear();
         // An event loop may never come back.
         self.board.set_listening(!self.event_loop.is_in_use());
         let longest = if self.is_draining { Sleep::NAP } else { Sleep::UntilWoken };
@@ -346,7 +303,7 @@ impl Sleeper for Engine {
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
-        self.presence.poller().as_fd()
+        self.membership.poller().as_fd()
     }
 }
 
@@ -368,6 +325,6 @@ impl Progress for Engine {
     }
 
     fn poller(&self) -> &Poller {
-        self.presence.poller()
+        self.membership.poller()
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{Step, wait_a_while, warn};
+use farside_fabric::internal::progress::{Step, wait_a_while};
+use farside_fabric::internal::text::warn;
 
 use super::{Engine, Sends};
 use crate::collective::Call;

@@ -8,7 +8,7 @@ use std::sync::{Arc, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use farside_fabric::internal::check_origin;
+use farside_fabric::internal::process::check_origin;
 
 use super::Handle;
 use super::promise::{Delivery, Promise, State};

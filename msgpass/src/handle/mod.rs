@@ -8,7 +8,8 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use bytemuck::Pod;
-use farside_fabric::internal::{ProgressThread, check_origin};
+use farside_fabric::internal::process::check_origin;
+use farside_fabric::internal::progress::ProgressThread;
 pub use future::RequestFuture;
 pub(crate) use promise::Promises;
 

@@ -6,7 +6,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{ProgressThread, Signal, warn};
+use farside_fabric::internal::progress::{ProgressThread, Signal};
+use farside_fabric::internal::text::warn;
 use rustc_hash::FxHashMap;
 
 use crate::buffer::{Keep, LoanMut};

@@ -12,7 +12,8 @@ use super::session::{InBulk, Link};
 use super::{Header, Protocol};
 use crate::buffer::{Keep, Loan, LoanMut};
 use crate::matching::Member;
-use crate::routes::{Carrier, Routes};
+use crate::routes::Routes;
+use crate::transport::Bulk;
 use crate::transport::{Access, Grant, Plan, Started, Token, TransportError};
 
 #[derive(Debug)]
@@ -73,7 +74,7 @@ impl Protocol {
         outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
 
-    fn do_chore(&mut self, member: Member, chore: Chore, transport: &mut Carrier) {
+    fn do_chore(&mut self, member: Member, chore: Chore, transport: &mut dyn Bulk) {
         let session = &mut self.sessions[member];
         match chore {
             Chore::Abort(_) | Chore::Revoke(_) if !session.link.is_connected => {}
@@ -94,7 +95,7 @@ impl Protocol {
     }
 
     /// Registers all of a long message before it is offered, if that is cheap.
-    pub(super) fn lend_whole(&mut self, id: OperationId, transport: &mut Carrier) {
+    pub(super) fn lend_whole(&mut self, id: OperationId, transport: &mut dyn Bulk) {
         let send = self.operations[id].send();
         let (session, all) = (&self.sessions[send.to], 0..send.payload.len());
         if send.bulk.is_none() && all.end > session.limits.eager && session.link.is_open {
@@ -107,7 +108,7 @@ impl Protocol {
         }
     }
 
-    fn answer(&mut self, id: OperationId, want: Want, transport: &mut Carrier) {
+    fn answer(&mut self, id: OperationId, want: Want, transport: &mut dyn Bulk) {
         let send = self.operations[id].send();
         let (to, length, transfer) = (send.to, send.payload.len(), id.into());
         let link = &self.sessions[to].link;
@@ -137,7 +138,7 @@ impl Protocol {
         self.sessions.touch(to).streams.push_back(id);
     }
 
-    fn write(&mut self, id: OperationId, offset: usize, key: &[u8], transport: &mut Carrier) {
+    fn write(&mut self, id: OperationId, offset: usize, key: &[u8], transport: &mut dyn Bulk) {
         let token = self.new_token();
         let send = self.operations[id].send();
         let (to, from) = (send.to, send.payload.memory(offset..send.payload.len()));
@@ -147,7 +148,7 @@ impl Protocol {
         self.follow(to, token, InBulk::Write { send: id, offset }, started);
     }
 
-    fn fetch(&mut self, from: Member, id: InboundId, lent: Option<Lent>, transport: &mut Carrier) {
+    fn fetch(&mut self, from: Member, id: InboundId, lent: Option<Lent>, transport: &mut dyn Bulk) {
         let Some((lent, target)) = lent.zip(self.arrival(id).target()) else {
             return self.want_the_rest(from, id);
         };
@@ -173,7 +174,7 @@ impl Protocol {
         id: InboundId,
         target: LoanMut,
         lent: usize,
-        transport: &mut Carrier,
+        transport: &mut dyn Bulk,
     ) -> Option<usize> {
         const CACHE_LINE: usize = 64;
         let length = self.inbounds[id].receipt.length;
@@ -271,7 +272,7 @@ impl Protocol {
 /// `None`, with an empty key, if the transport declines or its key does not fit a frame.
 fn register(
     link: &Link,
-    transport: &mut Carrier,
+    transport: &mut dyn Bulk,
     (loan, range, access): (&Loan, Range<usize>, Access),
     key: &mut Vec<u8>,
 ) -> Option<Grant> {

@@ -1,6 +1,6 @@
 //! Which communicators exist here, and how far their collectives have got.
 
-use farside_fabric::internal::printable;
+use farside_fabric::internal::text::printable;
 use rustc_hash::FxHashMap;
 
 use super::{Header, Protocol};

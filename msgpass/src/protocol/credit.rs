@@ -93,9 +93,6 @@ impl Limits {
         copied: 32 << 10,
     };
 
-    /// For where the processors do the copying, and a rendezvous saves little or nothing.
-    pub(crate) const BY_PROCESSOR: Self = Self { copied: 256 << 10, ..Self::USUAL };
-
     /// For the session with ourselves, where a send that waited for its receive would never end.
     pub(crate) const OWN: Self = Self {
         envelopes: u32::MAX / 2,

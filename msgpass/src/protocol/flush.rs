@@ -3,7 +3,8 @@
 use super::operation::{Mode, OperationId, Outcome, Stage};
 use super::{Credit, Envelope, Header, Lane, Protocol};
 use crate::matching::Member;
-use crate::routes::{Carrier, Routes};
+use crate::routes::Routes;
+use crate::transport::Bulk;
 
 /// The most frames from one queue in one flush, so that a long message starves nothing else.
 const BURST: usize = 32;
@@ -60,7 +61,7 @@ impl Protocol {
     }
 
     #[inline(always)]
-    fn flush_session(&mut self, to: Member, transport: &mut Carrier) -> Flow {
+    fn flush_session(&mut self, to: Member, transport: &mut dyn Bulk) -> Flow {
         if !self.send_outbox(to, transport) {
             return Flow::Unfinished;
         }
@@ -74,7 +75,7 @@ impl Protocol {
 
     /// True if it is empty afterwards. What is queued for a closed link is dropped.
     #[inline(always)]
-    pub(super) fn send_outbox(&mut self, to: Member, transport: &mut Carrier) -> bool {
+    pub(super) fn send_outbox(&mut self, to: Member, transport: &mut dyn Bulk) -> bool {
         let session = &mut self.sessions[to];
         while let Some(frame) = session.outbox.front() {
             if !session.link.try_send(transport, [frame]) && session.link.is_open {
@@ -87,7 +88,7 @@ impl Protocol {
 
     /// Sends from a lane's queue, or else from the offers that are wanted as frames.
     #[inline(never)]
-    fn send_queue(&mut self, to: Member, lane: Option<Lane>, transport: &mut Carrier) -> Flow {
+    fn send_queue(&mut self, to: Member, lane: Option<Lane>, transport: &mut dyn Bulk) -> Flow {
         let mut frames = 0;
         while frames < BURST {
             let Some(&id) = self.queue(to, lane).front() else { return Flow::Done };
@@ -111,7 +112,7 @@ impl Protocol {
         lane.map_or(&mut session.streams, |lane| &mut session.lanes[lane as usize].queue)
     }
 
-    fn send_frame(&mut self, id: OperationId, transport: &mut Carrier) -> Turn {
+    fn send_frame(&mut self, id: OperationId, transport: &mut dyn Bulk) -> Turn {
         let send = self.operations[id].send();
         let (envelope, length, transfer) = (send.envelope, send.payload.len(), id.into());
         let (session, lane) = (&mut self.sessions[send.to], Lane::of(envelope));
@@ -148,7 +149,7 @@ impl Protocol {
         Turn::Over
     }
 
-    fn send_offer(&mut self, id: OperationId, header: Header, transport: &mut Carrier) -> Turn {
+    fn send_offer(&mut self, id: OperationId, header: Header, transport: &mut dyn Bulk) -> Turn {
         self.lend_whole(id, transport);
         let send = self.operations[id].send();
         let session = &mut self.sessions[send.to];

@@ -141,13 +141,6 @@ impl Header {
         Some((words.envelope(kind.wrapping_sub(WHOLE), middle, high).ok()?, words.0))
     }
 
-    /// Whether a frame is a whole message of one of that communicator's collectives.
-    #[inline]
-    pub(crate) fn is_of_a_round(frame: &[u8], context: Context) -> bool {
-        let Some((envelope, _)) = Self::decode_whole(frame) else { return false };
-        matches!(envelope, Envelope::Matched(of, Topic::Round(_), _) if of == context)
-    }
-
     /// Splits a frame into its header and its payload.
     pub(crate) fn decode(frame: &[u8]) -> Result<(Self, &[u8]), Malformed> {
         let mut words = Words(frame);

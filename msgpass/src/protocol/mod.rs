@@ -30,7 +30,6 @@ mod outbox;
 mod pieces;
 mod receive;
 mod release;
-mod run;
 mod send;
 mod session;
 mod table;
@@ -42,7 +41,7 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 
 pub(crate) use credit::Limits;
-use farside_fabric::internal::PeerMap;
+use farside_fabric::internal::job::PeerMap;
 pub(crate) use frame::{Crash, Envelope, Header, Malformed};
 pub(crate) use inbound::InboundId;
 pub(crate) use operation::{

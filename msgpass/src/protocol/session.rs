@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use farside_fabric::internal::{PeerMap, ShmSender};
+use farside_fabric::internal::job::PeerMap;
 use rustc_hash::FxHashMap;
 
 use super::credit::{Credit, Lane, Limits};
@@ -14,8 +14,8 @@ use super::inbound::InboundId;
 use super::operation::OperationId;
 use super::outbox::Outbox;
 use crate::matching::{Context, Member, Order};
-use crate::routes::Carrier;
 use crate::stall::Counters;
+use crate::transport::Bulk;
 use crate::transport::{Token, TransportError};
 use crate::{Attempt, Error, HandlerId, NodeId, Peer, Result};
 
@@ -135,24 +135,6 @@ impl Session {
         check_handler(self.link.peer.id(), &self.handlers, handler)
     }
 
-    /// Sends a reply as one frame, now, if nothing stands in the way.
-    #[inline(always)]
-    pub(crate) fn reply_at_once(
-        &mut self,
-        sender: &mut ShmSender,
-        to: HandlerId,
-        payload: &[u8],
-    ) -> bool {
-        let header = Header::Whole(Envelope::Reply(to)).encode();
-        let length = header.bytes().len() + payload.len();
-        let is_sent = length <= self.link.frame_limit
-            && self.link.is_open
-            && self.outbox.is_empty()
-            && sender.try_send(&[header.bytes(), payload], length).is_taken();
-        self.link.counters.frames_sent.add(is_sent.into());
-        is_sent
-    }
-
     /// Whether a send in this lane waits because the peer holds all the envelopes that it may.
     pub(crate) fn is_out_of_credit(&self, envelope: Envelope) -> bool {
         self.lanes[Lane::of(envelope) as usize].credit.messages == 0
@@ -214,13 +196,13 @@ impl Link {
     #[inline(always)]
     pub(super) fn try_send<const PARTS: usize>(
         &mut self,
-        transport: &mut Carrier,
+        transport: &mut dyn Bulk,
         parts: [&[u8]; PARTS],
     ) -> bool {
         if !self.is_open {
             return false;
         }
-        match transport.try_send(self.peer, parts) {
+        match transport.try_send(self.peer, &parts) {
             Ok(Attempt::Taken) => {
                 self.counters.frames_sent.add(1);
                 return true;

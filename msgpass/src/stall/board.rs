@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{PeerMap, Witness, decode, encode};
+use farside_fabric::internal::job::{PeerMap, StatusHandler, decode, encode};
 use serde::{Deserialize, Serialize};
 
 use super::Traffic;
@@ -193,8 +193,8 @@ impl Board {
     }
 }
 
-impl Witness for Board {
-    fn observe(&self) -> bool {
+impl StatusHandler for Board {
+    fn sample(&self) -> bool {
         let (mut notes, is_listening) = (self.notes(), self.is_listening.load(Relaxed));
         if self.has_stepped.swap(false, Relaxed) || is_listening {
             notes.last_seen = Instant::now();
@@ -202,8 +202,8 @@ impl Witness for Board {
         is_listening
     }
 
-    fn testify(&self, asker: Peer, question: &[u8]) -> Vec<u8> {
-        self.observe();
+    fn answer(&self, asker: Peer, question: &[u8]) -> Vec<u8> {
+        self.sample();
         let mut notes = self.notes();
         if let (Ok(Question::End(verdict)), Some((wait, _))) = (decode(question), &notes.wait)
             && verdict.ended.get(&self.us) == Some(&wait.serial)

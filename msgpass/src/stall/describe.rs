@@ -24,7 +24,7 @@ impl Engine {
         let mut wait = Wait::default();
         match subject {
             Subject::Condition(site) => {
-                let what = format!("messages on {}", self.presence.label());
+                let what = format!("messages on {}", self.membership.label());
                 wait.items.push((what, None, site.to_string()));
             }
             Subject::Drain(Sends::All) if self.pending_sends().next().is_some() => {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{Step, decode, encode, printable, wait};
+use farside_fabric::internal::job::{decode, encode};
+use farside_fabric::internal::progress::{Step, wait};
+use farside_fabric::internal::text::printable;
 
 use super::board::{Doing, Question, Testimony, Wait};
 use super::deadlock;
@@ -31,7 +33,7 @@ impl Engine {
         let wait = self.describe(subject);
         StallReport {
             node: self.node(self.us),
-            endpoint: self.presence.label().to_owned(),
+            endpoint: self.membership.label().to_owned(),
             waited: Duration::ZERO,
             awaited: awaited(&wait),
             more_awaited: wait.more,
@@ -99,7 +101,7 @@ impl Engine {
         question: &Question,
         deadline: &mut Deadline,
     ) -> Vec<Option<Testimony>> {
-        let answers = self.presence.ask(nodes, &encode(question), deadline);
+        let answers = self.membership.query_status(nodes, &encode(question), deadline);
         answers.into_iter().map(|answer| decode(&answer?).ok()).collect()
     }
 
@@ -185,7 +187,7 @@ impl Engine {
     pub(super) fn peer_report(&self, member: Member, testimonies: &Testimonies) -> PeerReport {
         let testimony = testimonies[&member].as_ref();
         let lost =
-            self.losses.of(member).cloned().or_else(|| self.presence.lost(self.node(member)));
+            self.losses.of(member).cloned().or_else(|| self.membership.lost(self.node(member)));
         let activity = match (lost, testimony.map(|testimony| &testimony.doing)) {
             (Some(lost), _) if lost.departure().is_failure() => Activity::Dead(lost),
             (Some(lost), _) => Activity::Finished(lost),

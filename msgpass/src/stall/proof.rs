@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::is_only_thread;
+use farside_fabric::internal::progress::is_only_thread;
 
 use super::board::{Doing, Frames, Question, Testimony, Verdict, Wait};
 use super::deadlock;

@@ -47,6 +47,10 @@ impl<T: Transport> Transport for FramesOnly<T> {
         self.0.frame_limit()
     }
 
+    fn eager_limit(&self) -> usize {
+        self.0.eager_limit()
+    }
+
     fn address(&mut self, peer: Peer) -> Result<Vec<u8>, TransportError> {
         self.0.address(peer)
     }
@@ -59,10 +63,22 @@ impl<T: Transport> Transport for FramesOnly<T> {
         self.0.disconnect(peer);
     }
 
+    #[inline]
     fn try_send(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<Attempt, TransportError> {
         self.0.try_send(peer, parts)
     }
 
+    #[inline]
+    fn try_send_with(
+        &mut self,
+        peer: Peer,
+        length: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<Attempt, TransportError> {
+        self.0.try_send_with(peer, length, fill)
+    }
+
+    #[inline]
     fn poll(&mut self) -> Option<Event<'_>> {
         self.0.poll()
     }

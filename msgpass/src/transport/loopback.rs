@@ -37,6 +37,18 @@ impl Transport for Loopback {
         Ok(Attempt::Taken)
     }
 
+    fn try_send_with(
+        &mut self,
+        peer: Peer,
+        length: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<Attempt, TransportError> {
+        let mut frame = vec![0; length];
+        fill(&mut frame);
+        self.frames.push_back((peer, frame));
+        Ok(Attempt::Taken)
+    }
+
     fn poll(&mut self) -> Option<Event<'_>> {
         let peer;
         (peer, self.lent) = self.frames.pop_front()?;

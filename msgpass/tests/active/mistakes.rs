@@ -1,6 +1,6 @@
 //! Handlers that are missing or faulty.
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_msgpass::{Driver, Error, HandlerId, NodeId};
 
 use crate::{ECHO, PATIENCE, echo, next_answer, other};

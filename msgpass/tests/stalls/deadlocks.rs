@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
 use farside_msgpass::stall::{Activity, Finding};
 use farside_msgpass::{

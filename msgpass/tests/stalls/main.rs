@@ -8,7 +8,7 @@ mod wire;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_msgpass::stall::StallReport;
 use farside_msgpass::{Comm, Driver, Node, Result};
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::local_job;
+use farside_fabric::internal::testing::local_job;
 use farside_msgpass::stall::Finding;
 use farside_msgpass::transport::{Event, Transport, TransportError};
 use farside_msgpass::{Attempt, Comm, Endpoint, HandlerId, Node, NodeId, Peer, Reply, Source, Tag};

@@ -8,7 +8,7 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 use std::{fs, thread};
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
 use farside_msgpass::{Comm, Driver, Endpoint, Handle, HandlerId, Tag};
 use tokio::task::yield_now;

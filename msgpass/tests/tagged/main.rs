@@ -17,7 +17,7 @@ use std::fmt::Debug;
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_msgpass::{Comm, Departure, Driver, Error, Node, Tag};
 
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,6 +1,6 @@
 //! Which receive gets which message, and when a send is complete.
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
 use farside_msgpass::{Comm, Driver, Error, Rank, Source, Tag};
 

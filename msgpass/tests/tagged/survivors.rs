@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::channel;
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
 use farside_msgpass::{
     Comm, Departure, Driver, Endpoint, Error, HandlerId, NodeId, Source, Sum, Tag,

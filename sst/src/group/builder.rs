@@ -3,7 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::{Meeting, Presence, Step, name_nodes, printable, wait};
+use farside_fabric::internal::connect::WireUp;
+use farside_fabric::internal::job::{Settings, name_nodes};
+use farside_fabric::internal::progress::{Step, wait};
+use farside_fabric::internal::text::printable;
 
 use super::Group;
 use super::member::Member;
@@ -64,15 +67,10 @@ impl GroupBuilder {
     pub fn create(self, node: &Node) -> Result<Group> {
         let (us, mut deadline) = self.start(node)?;
         let Self { name, founders, limits, .. } = self;
-        let agree = |meeting: &mut Meeting<'_>| agree(meeting, us, limits.ring_bytes);
-        let (presence, founders) = Presence::establish(
-            node,
-            ("group", &name),
-            founders.as_deref(),
-            Some(deadline),
-            agree,
-        )?;
-        let mut member = Member::new(presence, &name, us, limits)?;
+        let agree = |wire_up: &mut WireUp<'_>| agree(wire_up, us, limits.ring_bytes);
+        let (membership, founders) =
+            WireUp::run(node, ("group", &name), founders.as_deref(), Some(deadline), agree)?;
+        let mut member = Member::new(membership, &name, us, limits)?;
         founders.iter().filter(|&&card| card != us).for_each(|&card| member.door.open(card, None));
         let linked = wait(&mut member, &mut deadline, |member| {
             let moved = member.attend_the_door();
@@ -95,10 +93,9 @@ impl GroupBuilder {
     /// a member, it waits up to a second past its deadline.
     pub fn join(self, node: &Node) -> Result<Group> {
         let (us, mut deadline) = self.start(node)?;
-        let alone = |_: &mut Meeting<'_>| Ok::<_, FabricError>(());
-        let (presence, ()) =
-            Presence::establish(node, ("group", &self.name), Some(&[]), None, alone)?;
-        let mut member = Member::new(presence, &self.name, us, self.limits)?;
+        let alone = |_: &mut WireUp<'_>| Ok::<_, FabricError>(());
+        let (membership, ()) = WireUp::run(node, ("group", &self.name), Some(&[]), None, alone)?;
+        let mut member = Member::new(membership, &self.name, us, self.limits)?;
         let (mut is_answered, mut last_trouble) = (false, String::new());
         let mut poll = |member: &mut Member| {
             let moved = member.step();
@@ -142,7 +139,7 @@ impl GroupBuilder {
         if self.name.len() > MAX_NAME {
             return Err(Error::Misuse(format!("a group's name has at most {MAX_NAME} bytes")));
         }
-        let mut deadline = self.deadline.unwrap_or(node.join_timeout().into());
+        let mut deadline = self.deadline.unwrap_or(Settings::of(node).join_timeout.into());
         // This starts it running.
         deadline.remaining(Instant::now());
         Ok((
@@ -153,21 +150,21 @@ impl GroupBuilder {
 }
 
 /// Gives the founders, by id.
-fn agree(meeting: &mut Meeting<'_>, us: Card, ring: usize) -> Result<Vec<Card>, FabricError> {
-    let others = meeting.gather(&(us, ring))?;
+fn agree(wire_up: &mut WireUp<'_>, us: Card, ring: usize) -> Result<Vec<Card>, FabricError> {
+    let others = wire_up.gather(&(us, ring))?;
     if others.len() >= MAX_MEMBERS {
         return Err(FabricError::Misuse(format!("a group has at most {MAX_MEMBERS} members")));
     }
     if let Some((peer, (_, theirs))) = others.iter().find(|(_, (_, theirs))| *theirs != ring) {
         return Err(
-            meeting.mismatch(*peer, format!("its rings have {theirs} bytes, and ours {ring}"))
+            wire_up.mismatch(*peer, format!("its rings have {theirs} bytes, and ours {ring}"))
         );
     }
     let mut founders: Vec<_> = others.iter().map(|(_, (card, _))| *card).chain([us]).collect();
     founders.sort();
-    if let Some((peer, theirs)) = meeting.gather(&founders)?.iter().find(|it| it.1 != founders) {
+    if let Some((peer, theirs)) = wire_up.gather(&founders)?.iter().find(|it| it.1 != founders) {
         let theirs = name_nodes(theirs.iter().map(|card| card.peer.id()));
-        return Err(meeting.mismatch(*peer, format!("it takes the founders to be {theirs}")));
+        return Err(wire_up.mismatch(*peer, format!("it takes the founders to be {theirs}")));
     }
     Ok(founders)
 }

@@ -4,6 +4,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use farside_fabric::internal::job::PeerLostExt;
+
 use crate::{Peer, PeerLost};
 
 /// Clones share the list.

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use farside_fabric::internal::{Signal, check_origin};
+use farside_fabric::internal::process::check_origin;
+use farside_fabric::internal::progress::Signal;
 use farside_fabric::verbs::Origin;
 
 use super::member::Ending;

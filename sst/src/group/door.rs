@@ -11,9 +11,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use farside_fabric::Window;
-use farside_fabric::internal::{
-    Interest, Meeting, Poller, Post, Signal, decode, encode, printable,
-};
+use farside_fabric::internal::connect::WireUp;
+use farside_fabric::internal::job::{ControlChannel, Settings, decode, encode};
+use farside_fabric::internal::progress::{Interest, Poller, Signal};
+use farside_fabric::internal::text::printable;
+use farside_fabric::internal::window::RawWindow;
 use farside_fabric::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +43,7 @@ pub(super) struct Door {
     name: String,
     us: Card,
     pub(super) ring_bytes: usize,
-    post: Arc<Post>,
+    post: Arc<ControlChannel>,
     opened: (mpsc::Sender<Opened>, mpsc::Receiver<Opened>),
     has_opened: Arc<Signal>,
     /// Those that have knocked, and the last view that they were told of.
@@ -52,7 +54,7 @@ pub(super) struct Door {
     life: Arc<()>,
 }
 
-pub(super) type Opened = (Card, Result<Window>);
+pub(super) type Opened = (Card, Result<RawWindow>);
 
 impl Door {
     pub(super) fn new(
@@ -68,7 +70,7 @@ impl Door {
             name: name.to_owned(),
             us,
             ring_bytes: limits.ring_bytes,
-            post: Arc::new(Post::new(node, poller)?),
+            post: Arc::new(ControlChannel::new(node, poller)?),
             opened: mpsc::channel(),
             has_opened,
             callers: Vec::new(),
@@ -170,8 +172,8 @@ impl Door {
                     encode(&Request::Open { joiner: us, member: other }),
                 );
             }
-            let meet = |meeting: &mut Meeting<'_>| await_peer(meeting, &post, other.peer, &life);
-            builder.peers([other.peer]).create_as(&node, "group link", meet)
+            let meet = |wire_up: &mut WireUp<'_>| await_peer(wire_up, &post, other.peer, &life);
+            RawWindow::create(builder.peers([other.peer]), &node, "group link", meet)
         };
         let (opened, signal) = (self.opened.0.clone(), self.has_opened.clone());
         let report = move |outcome| {
@@ -191,18 +193,23 @@ impl Door {
     }
 }
 
-/// Waits until `peer` is opening the link too, or has gone, or the meeting is out of time.
+/// Waits until `peer` is opening the link too, or has gone, or the wire_up is out of time.
 ///
-/// A member that has just left never comes. The meeting's own wait for it would outlast our group,
+/// A member that has just left never comes. The wire_up's own wait for it would outlast our group,
 /// and keep our node in the job.
-fn await_peer(meeting: &Meeting<'_>, post: &Post, peer: Peer, life: &Weak<()>) -> Result<()> {
+fn await_peer(
+    wire_up: &WireUp<'_>,
+    post: &ControlChannel,
+    peer: Peer,
+    life: &Weak<()>,
+) -> Result<()> {
     const NAPS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(20)];
-    let (presence, start) = (meeting.presence(), Instant::now());
-    let mailbox = format!("arrival at {}", presence.label());
+    let (membership, start) = (wire_up.membership(), Instant::now());
+    let mailbox = format!("arrival at {}", membership.label());
     post.send(peer, &mailbox, Vec::new());
     while post.take(&mailbox).is_empty()
-        && presence.lost(peer.id()).is_none()
-        && start.elapsed() < presence.node().join_timeout()
+        && membership.lost(peer.id()).is_none()
+        && start.elapsed() < Settings::of(membership.node()).join_timeout
     {
         if life.strong_count() == 0 {
             return Err(Error::Link("its group was closed meanwhile".to_owned()));

@@ -2,14 +2,14 @@
 
 use std::sync::atomic::AtomicU64;
 
-use farside_fabric::Window;
+use farside_fabric::internal::window::RawWindow;
 
 use super::casualties::Casualties;
 use super::protocol::{Parting, Wire};
 use crate::PeerLost;
 
 /// A window with one peer, and where to list that peer if it fails.
-pub(super) struct Line(pub(super) Window, pub(super) Casualties);
+pub(super) struct Line(pub(super) RawWindow, pub(super) Casualties);
 
 impl Wire for Line {
     #[inline(always)]

@@ -4,10 +4,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use farside_fabric::internal::exit::Exit;
-use farside_fabric::internal::{
-    Interest, Poller, Presence, Progress, Signal, Sleeper, name_nodes, print_warning, printable,
-};
+use farside_fabric::internal::job::{Membership, name_nodes};
+use farside_fabric::internal::process::Exit;
+use farside_fabric::internal::progress::{Interest, Poller, Progress, Signal, Sleeper};
+use farside_fabric::internal::text::{print_warning, printable};
 
 use super::casualties::Casualties;
 use super::chute::Chute;
@@ -44,7 +44,7 @@ pub(super) struct Member {
     pub(super) event_loop: Arc<Signal>,
     is_parked: bool,
     /// Keeps a second group of this name off the node.
-    _name: Presence,
+    _name: Membership,
 }
 
 /// Why a member takes no more messages.
@@ -77,12 +77,17 @@ impl Ending {
 }
 
 impl Member {
-    pub(super) fn new(presence: Presence, name: &str, us: Card, limits: Limits) -> Result<Self> {
+    pub(super) fn new(
+        membership: Membership,
+        name: &str,
+        us: Card,
+        limits: Limits,
+    ) -> Result<Self> {
         let (poller, chutes_have_news) = (Poller::new()?, Arc::new(Signal::new()?));
         poller.watch(&*chutes_have_news, Interest::Read)?;
         Ok(Self {
             protocol: Protocol::new(us, limits),
-            door: Door::new(presence.node(), (name, us), limits, &poller)?,
+            door: Door::new(membership.node(), (name, us), limits, &poller)?,
             name: printable(name).into(),
             us,
             limits,
@@ -100,7 +105,7 @@ impl Member {
             poller,
             event_loop: Arc::new(Signal::new()?),
             is_parked: false,
-            _name: presence,
+            _name: membership,
         })
     }
 

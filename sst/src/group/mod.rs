@@ -53,8 +53,9 @@ use std::time::Duration;
 pub use builder::GroupBuilder;
 pub use chute::{Sender, StateWriter};
 pub use delivery::{Delivery, Message, Position, View};
-use farside_fabric::internal::exit::{self, ExitHook};
-use farside_fabric::internal::{BiasedLock, INHERITED, ProgressThread, Signal, Step, wait, warn};
+use farside_fabric::internal::process::{ExitHook, INHERITED, flush_served};
+use farside_fabric::internal::progress::{BiasedLock, ProgressThread, Signal, Step, wait};
+use farside_fabric::internal::text::warn;
 pub use refusal::SendError;
 
 use self::member::Member;
@@ -120,7 +121,7 @@ impl Group {
         let (sender, event_loop) = (Sender(member.chute.clone()), member.event_loop.clone());
         let member = BiasedLock::new(member);
         let attendant = ProgressThread::start(&member, "farside-group")?;
-        let hook = exit::flush_served(&member, Member::flush_for_exit);
+        let hook = flush_served(&member, Member::flush_for_exit);
         Ok(Self { attendant, member, sender, event_loop, has_left: false, _exit_hook: hook })
     }
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use farside_fabric::internal::{BiasedLock, exit};
+use farside_fabric::internal::process::flush_served;
+use farside_fabric::internal::progress::BiasedLock;
+use farside_fabric::internal::window::RawWindow;
 use farside_fabric::{Window, WindowBuilder};
 
 use super::replica::Replica;
@@ -34,17 +36,17 @@ impl TableBuilder {
 
     /// Opens the table, once every peer has called this with the same name and schema.
     pub fn create(self, node: &Node) -> Result<Table> {
-        let window = self.window.create_as(node, "table", |meeting| {
+        let window = RawWindow::create(self.window, node, "table", |wire_up| {
             let ours = self.schema.headings()?;
-            let mismatch = meeting.gather(&ours)?.into_iter().find_map(|(peer, theirs)| {
-                Some(meeting.mismatch(peer, difference(&ours, &theirs)?))
+            let mismatch = wire_up.gather(&ours)?.into_iter().find_map(|(peer, theirs)| {
+                Some(wire_up.mismatch(peer, difference(&ours, &theirs)?))
             });
             mismatch.map_or(Ok(()), Err)
         })?;
         let poller = window.poller().clone();
         let replica = BiasedLock::new(Replica::new(node.id(), self.schema, window));
         // A link drains without the help of its peer's application, or else the peer is lost.
-        let hook = exit::flush_served(&replica, |it, _| it.flush(Duration::ZERO.into()).is_ok());
+        let hook = flush_served(&replica, |it, _| it.flush(Duration::ZERO.into()).is_ok());
         Ok(Table { attendant: None, _exit_hook: hook, replica, poller })
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering;
 
-use farside_fabric::internal::{Step, name_nodes, wait, worst};
+use farside_fabric::internal::job::{name_nodes, worst};
+use farside_fabric::internal::progress::{Step, wait};
 
 use super::replica::Replica;
 use crate::{Deadline, Error, NodeId, PeerLost, Result, Selection};

@@ -21,9 +21,10 @@ pub use builder::TableBuilder;
 use bytemuck::Pod;
 pub use column::{Column, Columns, Counter, Flag, Value, Vector};
 pub use delivery::Confirmation;
-use farside_fabric::internal::exit::ExitHook;
-use farside_fabric::internal::{
-    BiasedLock, INHERITED, Poller, ProgressThread, ReadGuard, Step, WriteGuard, wait,
+use farside_fabric::internal::job::PeerLostExt;
+use farside_fabric::internal::process::{ExitHook, INHERITED};
+use farside_fabric::internal::progress::{
+    BiasedLock, Poller, ProgressThread, ReadGuard, Step, WriteGuard, wait,
 };
 pub use predicates::{Firing, PredicateId};
 pub use rows::Rows;

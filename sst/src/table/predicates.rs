@@ -7,6 +7,8 @@ use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use farside_fabric::internal::job::PeerLostExt;
+
 use super::replica::Replica;
 use super::rows::Lent;
 use crate::{Error, PeerLost, Result, Rows, Trigger};

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 use std::iter::once;
 
-use farside_fabric::internal::printable;
+use farside_fabric::internal::text::printable;
 use unicode_width::UnicodeWidthStr;
 
 use super::rows::Row;

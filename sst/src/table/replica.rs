@@ -3,8 +3,9 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use bytemuck::Pod;
-use farside_fabric::internal::{Poller, Progress, Sleeper};
-use farside_fabric::{Attempt, Window};
+use farside_fabric::Attempt;
+use farside_fabric::internal::progress::{Poller, Progress, Sleeper};
+use farside_fabric::internal::window::RawWindow;
 
 use super::column::{Handle, Sealed};
 use super::delivery::Syncs;
@@ -23,7 +24,7 @@ const LINE: usize = 8;
 pub(super) struct Replica {
     pub(super) schema: Schema,
     pub(super) publisher: Publisher,
-    pub(super) window: Window,
+    pub(super) window: RawWindow,
     pub(super) id: NodeId,
     pub(super) frozen: Box<[bool]>,
     pub(super) syncs: Box<[Syncs]>,
@@ -39,7 +40,7 @@ pub(super) struct Replica {
 pub(super) type Write<'a> = &'a mut dyn FnMut(usize, &[u64]) -> Result<Attempt, PeerLost>;
 
 impl Replica {
-    pub(super) fn new(id: NodeId, schema: Schema, window: Window) -> Self {
+    pub(super) fn new(id: NodeId, schema: Schema, window: RawWindow) -> Self {
         let peers = window.peers().len();
         Self {
             publisher: Publisher::new(&schema, peers),

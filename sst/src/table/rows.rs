@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ops::Deref;
 
-use farside_fabric::internal::ReadGuard;
+use farside_fabric::internal::progress::ReadGuard;
 use smallvec::SmallVec;
 
 use super::cell;

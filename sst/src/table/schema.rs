@@ -5,7 +5,7 @@ use std::fmt::{self, Debug};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
-use farside_fabric::internal::printable;
+use farside_fabric::internal::text::printable;
 use serde::{Deserialize, Serialize};
 
 use super::cell::Cell;

@@ -14,7 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::local_job;
+use farside_fabric::internal::testing::local_job;
 use farside_sst::group::{Delivery, Group, GroupBuilder, Message, View};
 use farside_sst::{Driver, Error, Node};
 

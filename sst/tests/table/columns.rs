@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
 use farside_sst::{Departure, Driver, Error, NodeId, Schema, Table};
 

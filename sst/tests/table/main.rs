@@ -8,7 +8,7 @@ mod triggers;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
 use farside_sst::{Counter, Departure, Driver, Error, Node, NodeId, Pod, Schema, Table, Value};
 

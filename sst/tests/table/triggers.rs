@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, thread};
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
 use farside_sst::{Counter, Driver, Firing, Rows, Table, Trigger};
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::{fmt, io};
 
+use crate::peer::PeerLostExt;
 use crate::text::{debug_error, printable};
 use crate::{NodeId, PeerLost};
 
@@ -101,9 +102,18 @@ pub enum Error {
 }
 
 impl Error {
-    #[doc(hidden)]
-    pub fn timed_out(waiting_for: impl Into<String>) -> Self {
+    pub(crate) fn timed_out(waiting_for: impl Into<String>) -> Self {
         Self::TimedOut { waiting_for: waiting_for.into() }
+    }
+
+    /// Whether the process may open no more files.
+    pub(crate) fn is_out_of_descriptors(&self) -> bool {
+        let (Self::System { cause, .. } | Self::Verbs(farside_verbs::Error::System { cause, .. })) =
+            self
+        else {
+            return false;
+        };
+        cause.raw_os_error() == Some(nix::libc::EMFILE)
     }
 }
 

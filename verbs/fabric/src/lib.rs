@@ -24,66 +24,47 @@
 //! # }
 //! ```
 //!
-//! Most programs use this crate through `farside-sst` or `farside-msgpass`.
+//! Most programs use this crate through `farside-sst` or `farside-msgpass`. The latter runs on
+//! anything that implements the traits in [`transport`].
 
-mod channel;
-mod control;
+// What everything below is made of.
 mod driver;
 mod error;
-mod link;
-mod meeting;
-mod node;
+mod membarrier;
 mod peer;
 mod peer_map;
-mod post;
-mod presence;
-mod process;
-mod progress;
-mod rdma;
 mod settings;
-mod shm;
-mod tcp;
-mod testing;
+mod sync;
 mod text;
+
+// The layers. Each uses only those above it.
+mod progress;
+
+mod process;
+
+mod job;
+
+pub mod transport;
+
+mod connect;
+
+mod rdma_link;
 mod window;
+
+#[doc(hidden)]
+pub mod internal;
+mod testing;
 
 pub use farside_verbs as verbs;
 
 pub use driver::{Attempt, Driver};
 pub use error::{Error, Result};
-pub use node::{Node, NodeBuilder};
+pub use job::{Node, NodeBuilder};
 pub use peer::{Departure, NodeId, Peer, PeerLost};
 pub use progress::{Deadline, Sleep};
-pub use rdma::{LinkBuffer, LinkPayload, Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
+pub use rdma_link::{LinkBuffer, LinkPayload, Pending, PollingThread, RdmaLink, RdmaLinkBuilder};
+use sync::lock;
 pub use window::{Window, WindowBuilder};
-
-/// What only Farside's own crates use. Outside the compatibility promise.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::channel::{Bell, Broken, Channel, Channels};
-    pub use crate::control::{Witness, decode, encode};
-    pub use crate::link::Opening;
-    pub use crate::meeting::{Candidate, Meeting};
-    pub use crate::node::{name_nodes, worst};
-    pub use crate::peer_map::PeerMap;
-    pub use crate::post::Post;
-    pub use crate::presence::Presence;
-    pub use crate::process::{INHERITED, check_origin, exit};
-    pub use crate::progress::{
-        BiasedLock, Interest, Poller, Progress, ProgressThread, ReadGuard, Signal, Sleeper, Step,
-        WeakBiasedLock, WriteGuard, is_only_thread, may_spin, wait, wait_a_while,
-    };
-    pub use crate::rdma::internal::*;
-    pub use crate::shm::*;
-    pub use crate::tcp::Channel as TcpChannel;
-    pub use crate::testing::{imagined_peer, local_job, run_job};
-    pub use crate::text::{debug_error, print_warning, printable, warn};
-}
-
-/// Locks a mutex that guards no invariant a panic could break.
-fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

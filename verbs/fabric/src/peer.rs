@@ -139,33 +139,45 @@ impl PeerLost {
     }
 }
 
-#[doc(hidden)]
-impl PeerLost {
+/// What tables, groups and endpoints know of a loss, and programs do not.
+pub trait PeerLostExt {
     /// Set if its process called `exit`, and so saw off all that its sends had accepted.
-    pub fn exit_status(&self) -> Option<u8> {
+    fn exit_status(&self) -> Option<u8>;
+
+    /// Whether it is a failure, and more than an exit with status 0.
+    fn is_crash(&self) -> bool;
+
+    /// Adds to the message.
+    fn with_note(self, note: String) -> Self;
+
+    /// For a loss that the program is about to see. If it goes on, the job has not failed.
+    fn reported(self) -> Self;
+
+    /// However the peer's process ends, that is no failure of the job.
+    fn excuse(&self);
+}
+
+impl PeerLostExt for PeerLost {
+    fn exit_status(&self) -> Option<u8> {
         self.0.loss.exit_status
     }
 
-    /// Whether it is a failure, and more than an exit with status 0.
-    pub fn is_crash(&self) -> bool {
+    fn is_crash(&self) -> bool {
         self.departure().is_failure() && self.exit_status() != Some(0)
     }
 
-    /// Adds to the message.
-    pub fn with_note(mut self, note: String) -> Self {
+    fn with_note(mut self, note: String) -> Self {
         self.0.notes.push(note);
         self
     }
 
-    /// For a loss that the program is about to see. If it goes on, the job has not failed.
-    pub fn reported(self) -> Self {
+    fn reported(self) -> Self {
         let failures = [&self, self.root_cause()];
         failures.into_iter().filter(|lost| lost.departure().is_failure()).for_each(Self::excuse);
         self
     }
 
-    /// However the peer's process ends, that is no failure of the job.
-    pub fn excuse(&self) {
+    fn excuse(&self) {
         self.0.known_failures.insert(self.peer().id());
     }
 }
@@ -187,3 +199,22 @@ impl fmt::Debug for PeerLost {
 }
 
 impl std::error::Error for PeerLost {}
+
+/// Of several losses, the one to report: a failure, then a departure that one caused, then any.
+pub fn worst(losses: impl IntoIterator<Item = PeerLost>) -> Option<PeerLost> {
+    let mildness = |it: &PeerLost| {
+        (!it.is_crash(), !it.departure().is_failure(), it.first_failure().is_none())
+    };
+    losses.into_iter().min_by_key(mildness)
+}
+
+/// "node 3", or "nodes 1, 2 and 9 more".
+pub fn name_nodes(ids: impl IntoIterator<Item = NodeId>) -> String {
+    const SHOWN: usize = 8;
+    let ids: Vec<_> = ids.into_iter().map(|id| id.to_string()).collect();
+    match ids.len() {
+        1 => format!("node {}", ids[0]),
+        ..=SHOWN => format!("nodes {}", ids.join(", ")),
+        count => format!("nodes {} and {} more", ids[..SHOWN].join(", "), count - SHOWN),
+    }
+}

@@ -4,9 +4,15 @@ use std::ops::{Deref, DerefMut};
 
 use crate::{Error, NodeId, Result};
 
+/// Lower ids are found in a table, and the rest by a search. Every rank is lower.
+const TABLE_LIMIT: usize = 4096;
+const ABSENT: u32 = u32::MAX;
+
 /// Values in the order of their node's id. Dereferences to the slice of them.
 #[derive(Debug)]
 pub struct PeerMap<T> {
+    /// Positions, indexed by id. It reaches every id that is present and below the limit.
+    table: Vec<u32>,
     ids: Vec<NodeId>,
     values: Vec<T>,
 }
@@ -15,20 +21,18 @@ impl<T> PeerMap<T> {
     /// Where the node's value is in the slice.
     #[inline(always)]
     pub fn position(&self, id: NodeId) -> Option<usize> {
-        // Ids are usually ranks, with at most our own left out.
-        let rank = id.0 as usize;
-        if self.ids.get(rank) == Some(&id) {
-            Some(rank)
-        } else if self.ids.get(rank.wrapping_sub(1)) == Some(&id) {
-            Some(rank - 1)
-        } else {
-            self.search(id)
-        }
+        let position = match self.table.get(id.0 as usize) {
+            Some(&position) => position,
+            None => self.search(id),
+        };
+        // The test for `ABSENT` doubles as the caller's bounds check.
+        Some(position as usize).filter(|&position| position < self.values.len())
     }
 
+    #[cold]
     #[inline(never)]
-    fn search(&self, id: NodeId) -> Option<usize> {
-        self.ids.binary_search(&id).ok()
+    fn search(&self, id: NodeId) -> u32 {
+        self.ids.binary_search(&id).map_or(ABSENT, |position| position as u32)
     }
 
     /// As [`position`](Self::position), for a node that a caller has named.
@@ -59,6 +63,7 @@ impl<T> PeerMap<T> {
             Err(position) => {
                 self.ids.insert(position, id);
                 self.values.insert(position, value);
+                self.index_from(position);
             }
         }
     }
@@ -72,13 +77,26 @@ impl<T> PeerMap<T> {
     pub fn remove(&mut self, id: NodeId) -> Option<T> {
         let position = self.position(id)?;
         self.ids.remove(position);
+        if let Some(entry) = self.table.get_mut(id.0 as usize) {
+            *entry = ABSENT;
+        }
+        self.index_from(position);
         Some(self.values.remove(position))
+    }
+
+    /// Enters the positions from `first` on in the table.
+    fn index_from(&mut self, first: usize) {
+        let ids = self.ids[first..].iter().map(|id| id.0 as usize);
+        for (id, position) in ids.take_while(|&id| id < TABLE_LIMIT).zip(first as u32..) {
+            self.table.resize(self.table.len().max(id + 1), ABSENT);
+            self.table[id] = position;
+        }
     }
 }
 
 impl<T> Default for PeerMap<T> {
     fn default() -> Self {
-        Self { ids: Vec::new(), values: Vec::new() }
+        Self { table: Vec::new(), ids: Vec::new(), values: Vec::new() }
     }
 }
 
@@ -117,6 +135,18 @@ mod tests {
         assert_eq!(*map, [0, 2, 3, 7, u32::MAX]);
         for id in (0..10).chain([u32::MAX]) {
             assert_eq!(map.find(NodeId(id)), ids.contains(&id).then_some(&id));
+        }
+    }
+
+    #[test]
+    fn the_others_are_still_found_after_a_removal() {
+        let ids = [1, 5, 4095, 4096, 70_000];
+        for gone in ids {
+            let mut map: PeerMap<u32> = ids.into_iter().map(|id| (NodeId(id), id)).collect();
+            assert_eq!(map.remove(NodeId(gone)), Some(gone));
+            for id in ids {
+                assert_eq!(map.find(NodeId(id)), (id != gone).then_some(&id));
+            }
         }
     }
 }

@@ -49,12 +49,14 @@ const NAMES: [&str; 17] = [
 
 /// What a node keeps of its builder and environment once it runs.
 #[derive(Clone, Debug)]
-pub(crate) struct Settings {
+pub struct Settings {
     /// The allowed transports, best first. `None` allows all.
     pub(crate) transports: Option<Vec<String>>,
     pub(crate) peer_timeout: Duration,
-    pub(crate) join_timeout: Duration,
-    pub(crate) stall_time: Duration,
+    /// How long to wait for the others to open something, unless told otherwise.
+    pub join_timeout: Duration,
+    /// How long a wait lasts before it reports.
+    pub stall_time: Duration,
     /// `None` leaves every choice to the driver, and RDMA optional.
     pub(crate) rdma: Option<DeviceOptions>,
 }

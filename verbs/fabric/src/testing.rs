@@ -4,7 +4,8 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use crate::presence::Presence;
+use crate::connect::WireUp;
+use crate::job::local_job;
 use crate::{Error, Node, NodeBuilder, NodeId, Peer, Result, lock};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -12,18 +13,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// A peer that is in no job, for a simulation.
 pub fn imagined_peer(id: NodeId) -> Peer {
     Peer::new(id, 0)
-}
-
-/// Nodes 0 to `size - 1`, all in this process.
-pub fn local_job(size: u32, builder: &NodeBuilder) -> Vec<Node> {
-    let start = |id| builder.clone().alone(NodeId(id)).expect("a node starts");
-    let nodes: Vec<_> = (0..size).map(start).collect();
-    for (position, node) in nodes.iter().enumerate() {
-        for lower in &nodes[..position] {
-            node.add_node(lower.id(), lower.address(), PATIENCE).expect("a node joins");
-        }
-    }
-    nodes
 }
 
 /// Runs `program` on a thread for each node of a job that may use only `transport`.
@@ -61,8 +50,8 @@ fn share_of_job(process: &Node, size: u32, builder: &NodeBuilder) -> Result<Vec<
     let ours: Vec<_> = nodes.iter().map(|node| (node.id(), node.address())).collect();
 
     let test = thread::current().name().unwrap_or_default().to_owned();
-    Presence::establish(process, ("test", &test), None, Some(PATIENCE.into()), |meeting| {
-        let theirs = meeting.gather(&ours)?.into_iter().flat_map(|(_, theirs)| theirs);
+    WireUp::run(process, ("test", &test), None, Some(PATIENCE.into()), |wire_up| {
+        let theirs = wire_up.gather(&ours)?.into_iter().flat_map(|(_, theirs)| theirs);
         for (id, address) in theirs.chain(ours.iter().copied()) {
             for node in nodes.iter().filter(|node| node.id() != id) {
                 node.add_node(id, address, PATIENCE)?;

@@ -1,4 +1,4 @@
-//! Joining, leaving and meeting, with every node in this process.
+//! Joining, leaving and wire_up, with every node in this process.
 
 use std::env;
 use std::io::{Read, Write};
@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::{Presence, encode, local_job, run_job};
+use farside_fabric::internal::connect::WireUp;
+use farside_fabric::internal::job::encode;
+use farside_fabric::internal::testing::{local_job, run_job};
 use farside_fabric::{Departure, Driver, Error, Node, NodeId, Window};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -292,8 +294,8 @@ fn a_name_or_a_control_message_past_its_limit_is_refused_without_waiting_for_a_p
     Window::create(&alone(0), &"n".repeat(255), 1).unwrap();
 
     let description = "d".repeat(8 << 20);
-    let opened = Presence::establish(&nodes[0], ("table", "wordy"), None, None, |meeting| {
-        meeting.gather(&description)
+    let opened = WireUp::run(&nodes[0], ("table", "wordy"), None, None, |wire_up| {
+        wire_up.gather(&description)
     });
     let error = opened.unwrap_err().to_string();
     assert_eq!(error, "table `wordy` takes over 8388608 bytes to describe");
@@ -322,13 +324,13 @@ fn names_and_reasons_from_a_peer_stay_text() {
     const HOSTILE: &str = "\x1b[2J\x07\r";
     let errors = run_job(2, Driver::Shm, |node| {
         let opened =
-            Presence::establish(&node, ("table", HOSTILE), None, None, |meeting| match node.id() {
+            WireUp::run(&node, ("table", HOSTILE), None, None, |wire_up| match node.id() {
                 NodeId(0) => Err(Error::Misuse(HOSTILE.to_owned())),
-                _ => meeting.gather(&()),
+                _ => wire_up.gather(&()),
             });
-        let mismatch = Presence::establish(&node, ("table", "other"), None, None, |meeting| {
-            let (peer, theirs) = meeting.gather(&HOSTILE.to_owned())?.remove(0);
-            Err::<(), _>(meeting.mismatch(peer, theirs))
+        let mismatch = WireUp::run(&node, ("table", "other"), None, None, |wire_up| {
+            let (peer, theirs) = wire_up.gather(&HOSTILE.to_owned())?.remove(0);
+            Err::<(), _>(wire_up.mismatch(peer, theirs))
         });
         format!("{}; {}", opened.unwrap_err(), mismatch.unwrap_err())
     });

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::verbs::{self, Buffer, Failure};
 use farside_fabric::{Departure, Driver, Error, Node, NodeId, PollingThread, RdmaLink};
 

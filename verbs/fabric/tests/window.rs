@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::{local_job, run_job};
+use farside_fabric::internal::testing::{local_job, run_job};
 use farside_fabric::{Departure, Driver, Error, Node, NodeId, Sleep, Window, on_every_driver};
 use nix::poll::{PollFd, PollFlags, ppoll};
 

@@ -12,7 +12,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use farside_fabric::internal::local_job;
+use farside_fabric::internal::testing::local_job;
 use farside_fabric::on_every_driver;
 use farside_sst::group::Group;
 use farside_sst::{Driver, Node, NodeId};

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use farside_fabric::internal::transport::{MemoryExt, RegionExt};
+
 use crate::conformance::ledger::difference;
 use crate::transport::{Memory, Region};
 

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::panic::Location;
 
-use farside_fabric::internal::imagined_peer;
+use farside_fabric::internal::testing::imagined_peer;
 
 use super::network::{FRAME, Port, Shared};
 use crate::Departure;
 use crate::buffer::{Keep, Loan, space_in};
 use crate::matching::{Context, Member, Pattern, Topic};
 use crate::protocol::{Envelope, Limits, Mode, OperationId, Protocol, Session, Tenure};
-use crate::routes::{Carrier, Route, Routes};
+use crate::routes::{Route, Routes};
 use crate::{HandlerId, NodeId, Tag};
 
 pub(super) const RANKS: u32 = 3;
@@ -57,7 +57,7 @@ pub(super) struct Held {
 impl Rank {
     pub(super) fn new(us: u32, network: &Shared) -> Self {
         let session = |id| (id, Session::new(imagined_peer(id), (0, FRAME), LIMITS, vec![HANDLER]));
-        let transport = Carrier::Other(Box::new(Port { us, network: network.clone() }));
+        let transport = Box::new(Port { us, network: network.clone() });
         Self {
             routes: Routes::new(vec![Route { name: "simulated".to_owned(), transport }]),
             protocol: Protocol::new((0..RANKS).map(NodeId).map(session).collect()),

@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::sync::atomic::AtomicU64;
 
-use farside_fabric::internal::encode;
+use farside_fabric::internal::job::encode;
 use serde::{Deserialize, Serialize};
 
 use super::Card;

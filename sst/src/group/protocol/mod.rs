@@ -14,7 +14,7 @@ mod ring;
 mod state;
 mod views;
 
-use farside_fabric::internal::decode;
+use farside_fabric::internal::job::decode;
 use serde::{Deserialize, Serialize};
 
 use self::change::{Change, Ranks};

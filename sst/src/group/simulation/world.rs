@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use farside_fabric::internal::imagined_peer;
+use farside_fabric::internal::testing::imagined_peer;
 use fastrand::Rng;
 
 use super::network::{End, Shared, link};

@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Once};
 
 use nix::libc;
 
-use crate::shm::membarrier;
+use crate::membarrier::membarrier;
 use crate::text::warn;
 
 /// How a thread that only has a compiler fence is made to run a real one.

@@ -1,16 +1,17 @@
-//! One node's channels, driven by hand.
+//! One node's transport, driven by hand.
 
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use farside_fabric::internal::{RdmaChannels, RdmaEvent};
+use farside_fabric::internal::transport::RdmaTransport;
+use farside_fabric::transport::{Event, Transport};
 use farside_fabric::{Node, NodeId, Peer, Sleep};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct End {
-    pub(crate) channels: RdmaChannels,
+    pub(crate) transport: RdmaTransport,
     pub(crate) us: Peer,
     /// The one that it was joined to last.
     pub(crate) peer: Peer,
@@ -20,7 +21,7 @@ impl End {
     pub(crate) fn new(id: u32, peers: usize) -> Self {
         let node = Node::builder().alone(NodeId(id)).unwrap();
         let us = node.as_peer();
-        Self { channels: RdmaChannels::new(&node, peers).unwrap(), us, peer: us }
+        Self { transport: RdmaTransport::for_peers(&node, peers).unwrap(), us, peer: us }
     }
 
     pub(crate) fn pair() -> [Self; 2] {
@@ -31,15 +32,15 @@ impl End {
 
     pub(crate) fn join(&mut self, other: &mut Self) {
         (self.peer, other.peer) = (other.us, self.us);
-        let ours = self.channels.address(self.peer).unwrap();
-        let theirs = other.channels.address(other.peer).unwrap();
-        self.channels.connect(self.peer, &theirs).unwrap();
-        other.channels.connect(other.peer, &ours).unwrap();
+        let ours = self.transport.address(self.peer).unwrap();
+        let theirs = other.transport.address(other.peer).unwrap();
+        self.transport.connect(self.peer, &theirs).unwrap();
+        other.transport.connect(other.peer, &ours).unwrap();
     }
 
     pub(crate) fn try_send(&mut self, frame: &[u8]) -> bool {
         let (head, tail) = frame.split_at(frame.len() / 3);
-        self.channels.try_send(self.peer, &[head, tail]).unwrap().is_taken()
+        self.transport.try_send(self.peer, &[head, tail]).unwrap().is_taken()
     }
 
     pub(crate) fn send(&mut self, frame: &[u8]) {
@@ -47,8 +48,8 @@ impl End {
     }
 
     pub(crate) fn try_receive(&mut self) -> Option<Vec<u8>> {
-        self.channels.poll().map(|event| match event {
-            RdmaEvent::Frame(from, frame) if from == self.peer => frame.to_vec(),
+        self.transport.poll().map(|event| match event {
+            Event::Frame(from, frame) if from == self.peer => frame.to_vec(),
             other => panic!("{other:?}"),
         })
     }
@@ -60,16 +61,16 @@ impl End {
     /// Sleeps between attempts, so a lost wake-up fails the test.
     pub(crate) fn wait<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Option<T>) -> T {
         loop {
-            assert_eq!(self.channels.arm(), Sleep::UntilWoken);
+            assert_eq!(self.transport.arm(), Sleep::UntilWoken);
             if let Some(outcome) = attempt(self) {
                 return outcome;
             }
-            assert!(turns_readable(self.channels.poller(), PATIENCE));
+            assert!(turns_readable(self.transport.descriptor().unwrap(), PATIENCE));
         }
     }
 
     pub(crate) fn drain(&mut self) {
-        self.wait(|end| end.channels.drained(end.peer).unwrap().then_some(()));
+        self.wait(|end| end.transport.drained(end.peer).unwrap().then_some(()));
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::thread;
 
-use farside_fabric::internal::{RdmaChannels, RdmaEvent};
+use farside_fabric::transport::{Event, Transport};
 
 use crate::end::{End, PATIENCE, turns_readable};
 
 /// Empty, inline, staged and full frames by turns.
 fn frame(number: usize) -> Vec<u8> {
-    let mut frame = vec![number as u8; [0, 8, 200, 300, RdmaChannels::MAX_FRAME][number % 5]];
+    let mut frame = vec![number as u8; [0, 8, 200, 300, 4160][number % 5]];
     frame.iter_mut().step_by(61).zip(number..).for_each(|(byte, count)| *byte = !count as u8);
     frame
 }
@@ -56,9 +56,9 @@ fn frames_of_every_size_cross_both_ways_in_order_between_sleepers() {
 fn a_receiver_that_computes_makes_the_sender_busy_and_reading_wakes_it() {
     let [mut sender, mut receiver] = End::pair();
     assert_eq!(flood(&mut sender), 48);
-    let _ = sender.channels.arm();
+    let _ = sender.transport.arm();
     (0..48).for_each(|number| assert_eq!(receiver.receive(), frame(number)));
-    assert!(turns_readable(sender.channels.poller(), PATIENCE));
+    assert!(turns_readable(sender.transport.descriptor().unwrap(), PATIENCE));
     // Several send queues' worth, none of which asks for a completion of its own accord.
     for number in 0..300_u32 {
         sender.send(&number.to_le_bytes());
@@ -84,8 +84,8 @@ fn peers_that_flood_and_never_poll_hold_up_no_other() {
     }
 
     let mut heard = [0; 14];
-    while let Some(event) = hub.channels.poll() {
-        let RdmaEvent::Frame(from, bytes) = event else { panic!("{event:?}") };
+    while let Some(event) = hub.transport.poll() {
+        let Event::Frame(from, bytes) = event else { panic!("{event:?}") };
         let count = &mut heard[from.id().0 as usize];
         assert_eq!(bytes, frame(*count));
         *count += 1;
@@ -100,7 +100,7 @@ fn a_peer_that_does_not_answer_leaves_staging_buffers_for_the_others() {
     hub.join(&mut gone);
     drop(gone);
     let mut taken = 0;
-    while hub.channels.try_send(hub.peer, &[&frame(4)]).is_ok_and(|attempt| attempt.is_taken()) {
+    while hub.transport.try_send(hub.peer, &[&frame(4)]).is_ok_and(|attempt| attempt.is_taken()) {
         taken += 1;
     }
     assert!(taken <= 32, "it took {taken} of 64");
@@ -122,7 +122,7 @@ fn disconnecting_in_mid_flood_loses_no_buffer_and_no_frame_reaches_the_next_link
         }
         assert_eq!(hub.receive(), frame(4));
         assert!(peer.try_send(&frame(4)));
-        hub.channels.disconnect(hub.peer);
+        hub.transport.disconnect(hub.peer);
         assert_eq!(hub.try_receive(), None);
     }
     hub.join(&mut peer);
@@ -140,9 +140,9 @@ fn drained_frames_outlive_their_sender_and_come_before_the_error() {
     drop(sender);
 
     assert!(receiver.try_send(b"too late"));
-    receiver.wait(|end| end.channels.drained(end.peer).inspect(|&is| assert!(!is)).err());
+    receiver.wait(|end| end.transport.drained(end.peer).inspect(|&is| assert!(!is)).err());
     (0..20).for_each(|number| assert_eq!(receiver.try_receive(), Some(frame(number))));
-    let Some(RdmaEvent::Broken(_, error)) = receiver.channels.poll() else { panic!("not broken") };
+    let Some(Event::Failed(_, error)) = receiver.transport.poll() else { panic!("not broken") };
     assert!(error.to_string().contains("does not answer"), "{error}");
     assert_eq!(receiver.try_receive(), None);
 }
@@ -152,8 +152,8 @@ fn drained_frames_outlive_their_sender_and_come_before_the_error() {
 fn a_malformed_address_is_an_error() {
     let (mut end, peer) = (End::new(0, 1), End::new(1, 1).us);
     for length in [0, 27, 56, 76] {
-        let address = end.channels.address(peer).unwrap();
-        let error = end.channels.connect(peer, &address[..length]).unwrap_err();
+        let address = end.transport.address(peer).unwrap();
+        let error = end.transport.connect(peer, &address[..length]).unwrap_err();
         assert!(error.to_string().contains("malformed"), "{error}");
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::thread;
 use std::time::Duration;
 
-use farside_fabric::internal::run_job;
+use farside_fabric::internal::testing::run_job;
 use farside_fabric::{Driver, NodeId, Sleep, Window};
 
 use crate::end::{PATIENCE, turns_readable};

@@ -6,11 +6,17 @@ use std::ptr::NonNull;
 use std::time::Instant;
 use std::{env, fs, thread};
 
-use farside_fabric::internal::{RdmaEvent, RdmaMemory, run_job};
-use farside_fabric::{Driver, Result, Window};
+use farside_fabric::internal::testing::run_job;
+use farside_fabric::internal::transport::{MemoryExt, RegionExt};
+use farside_fabric::transport::{
+    Access, Bulk, Event, Grant, Memory, Plan, Region, Started, Token, Transport, TransportError,
+};
+use farside_fabric::{Driver, Window};
 use nix::sys::resource::{Resource, setrlimit};
 
 use crate::end::{End, PATIENCE};
+
+type Result<T> = std::result::Result<T, TransportError>;
 
 /// Its period divides no piece.
 fn pattern(len: usize) -> Vec<u8> {
@@ -21,27 +27,46 @@ fn pattern(len: usize) -> Vec<u8> {
 
 /// Each test declares its memory before its ends, and leaves it alone while they use it.
 impl End {
-    fn grant(&mut self, bytes: &[u8]) -> Result<(u64, [u8; 20])> {
+    fn grant(&mut self, bytes: &[u8]) -> Result<(Grant, Vec<u8>)> {
+        self.grant_memory(Memory::new(bytes.into(), None))
+    }
+
+    fn grant_memory(&mut self, memory: Memory<'_>) -> Result<(Grant, Vec<u8>)> {
+        let mut key = Vec::new();
         // SAFETY: see above.
-        let granted = unsafe { self.channels.grant(self.peer, RdmaMemory::Ordinary(bytes.into())) };
-        granted.map(|(grant, key)| (grant, key.to_bytes()))
+        let grant = unsafe { self.transport.register(self.peer, memory, Access::Read, &mut key) }?;
+        Ok((grant, key))
+    }
+
+    fn revoke(&mut self, grant: Grant) {
+        self.transport.revoke(self.peer, grant);
     }
 
     fn start(&mut self, key: &[u8], offset: usize, into: &mut [u8], token: u64) -> Result<()> {
-        let into = RdmaMemory::Ordinary(into.into());
+        self.start_into(key, offset, Memory::new(into.into(), None), token)
+    }
+
+    fn start_into(
+        &mut self,
+        key: &[u8],
+        offset: usize,
+        into: Memory<'_>,
+        token: u64,
+    ) -> Result<()> {
         // SAFETY: see above.
-        unsafe { self.channels.read(self.peer, key, offset, into, token) }
+        let started = unsafe { self.transport.read(self.peer, key, offset, into, Token(token)) };
+        started.map(|started| assert_eq!(started, Started::Pending))
     }
 
     fn finish(&mut self, expected: u64) -> Result<()> {
-        self.wait(|end| match end.channels.poll()? {
-            RdmaEvent::Finished(_, token, outcome) if token == expected => Some(outcome),
+        self.wait(|end| match end.transport.poll()? {
+            Event::Finished(_, token, outcome) if token == Token(expected) => Some(outcome),
             other => panic!("{other:?}"),
         })
     }
 
     fn can_read(&self) -> bool {
-        self.channels.domain_for_reads(self.peer).is_some()
+        self.transport.plan(self.peer, Memory::new(NonNull::from(&[0][..]), None)) != Plan::Frames
     }
 }
 
@@ -55,7 +80,7 @@ fn recover(a: &mut End, b: &mut End) {
         let mut into = [0; 5];
         let (grant, key) = from.grant(b"again").unwrap();
         by.start(&key, 0, &mut into, 9).and_then(|()| by.finish(9)).unwrap();
-        from.channels.revoke(grant);
+        from.revoke(grant);
         assert_eq!(&into, b"again");
     }
     let deadline = Instant::now() + PATIENCE;
@@ -87,7 +112,7 @@ fn constants_the_stack_and_the_heap_are_read_at_any_alignment() {
         assert!(reader.start(&key, 3, &mut into[..len], 2).is_err());
         assert!(reader.start(&key, usize::MAX, &mut into[..1], 2).is_err());
         assert!(reader.start(&key[1..], 0, &mut into[..1], 2).is_err());
-        sender.channels.revoke(grant);
+        sender.revoke(grant);
     }
 }
 
@@ -98,7 +123,7 @@ fn a_revoked_key_fails_the_read_while_frames_flow_and_later_reads_work() {
     let [mut sender, mut reader] = End::pair();
     for _ in 0..3 {
         let (grant, key) = sender.grant(&source).unwrap();
-        sender.channels.revoke(grant);
+        sender.revoke(grant);
         reader.start(&key, 0, &mut into, 1).unwrap();
         let error = reader.finish(1).unwrap_err();
         assert!(error.to_string().contains("denied access"), "{error}");
@@ -119,7 +144,7 @@ fn an_aborted_read_has_no_event_and_its_memory_is_left_alone() {
         end.start(key, 0, into, 1).unwrap();
     }
     for (end, into) in ends.iter_mut().zip(&mut intos) {
-        end.channels.abort(end.peer, 1);
+        end.transport.abort(end.peer, Token(1));
         into.fill(0xee);
     }
     let [a, b] = &mut ends;
@@ -135,17 +160,38 @@ fn revoking_or_disconnecting_in_mid_read_harms_neither_side() {
     let [mut sender, mut reader] = End::pair();
     let (grant, key) = sender.grant(&source).unwrap();
     reader.start(&key, 0, &mut into, 1).unwrap();
-    sender.channels.revoke(grant);
+    sender.revoke(grant);
     assert!(reader.finish(1).is_err() || into == source);
     recover(&mut sender, &mut reader);
 
     let (_, key) = sender.grant(&source).unwrap();
     reader.start(&key, 0, &mut into, 2).unwrap();
-    reader.channels.disconnect(reader.peer);
+    reader.transport.disconnect(reader.peer);
     into.fill(0xee);
     reader.join(&mut sender);
     recover(&mut sender, &mut reader);
     assert!(into == [0xee; LEN]);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_region_is_registered_once_and_other_memory_for_each_transfer() {
+    let regions = [(); 2].map(|()| Region::new(20_000).unwrap());
+    let [from, into] = regions.each_ref().map(|region| Memory::new(region.bytes(), Some(region)));
+    let [mut sender, mut reader] = End::pair();
+
+    let (part, ordinary) = (from.part(1001..9001), Memory::new(from.bytes(), None));
+    assert_eq!(sender.transport.plan(sender.peer, from), Plan::Whole);
+    assert!(matches!(sender.transport.plan(sender.peer, ordinary), Plan::Pieces(_)));
+    let keys = [part, part, ordinary, ordinary].map(|it| sender.grant_memory(it).unwrap().1);
+    assert!(keys[0] == keys[1] && keys[2] != keys[3] && keys[0].len() <= 40);
+
+    // SAFETY: no transfer has started.
+    unsafe { part.bytes().as_mut() }.fill(7);
+    reader.start_into(&keys[0], 0, into.part(3..8003), 5).and_then(|()| reader.finish(5)).unwrap();
+    // SAFETY: the transfer is over.
+    let bytes = unsafe { into.bytes().as_ref() };
+    assert!(bytes[3..8003] == [7; 8000] && [bytes[2], bytes[8003]] == [0; 2]);
 }
 
 fn locked_kib() -> usize {
@@ -180,22 +226,22 @@ fn with_8_mib_to_lock(test: impl FnOnce()) {
 fn one_of_64_ranks_reads_and_opens_a_window_within_8_mib_of_locked_memory() {
     with_8_mib_to_lock(|| {
         const LEN: usize = (1 << 20) + 1;
-        let (mut source, mut into) = (pattern(LEN), vec![0; 6 * LEN]);
+        let (source, mut into) = (pattern(LEN), vec![0; 6 * LEN]);
+        let region = Region::new(LEN).unwrap();
+        let shared = Memory::new(region.bytes(), Some(&region)).part(0..LEN);
+        // SAFETY: nothing else uses the region yet.
+        unsafe { shared.bytes().as_mut() }.copy_from_slice(&source);
         let (mut reader, mut sender) = (End::new(0, 63), End::new(63, 63));
         for id in 1..63 {
-            reader.channels.address(End::new(id, 0).us).unwrap();
+            reader.transport.address(End::new(id, 0).us).unwrap();
         }
         assert!(locked_kib() <= 3 << 10, "{} KiB", locked_kib());
         reader.join(&mut sender);
         let at_rest = locked_kib();
 
-        // SAFETY: the source outlives the segment.
-        let segment = unsafe { sender.channels.register_lasting(NonNull::from(&mut source[..])) };
-        let memory = RdmaMemory::Registered(segment.unwrap(), 0..LEN);
-        // SAFETY: and the grant.
-        let (lasting, key) = unsafe { sender.channels.grant(sender.peer, memory) }.unwrap();
+        let (lasting, key) = sender.grant_memory(shared).unwrap();
         for (into, token) in into.chunks_mut(LEN).zip(0..) {
-            reader.start(&key.to_bytes(), 0, into, token).unwrap();
+            reader.start(&key, 0, into, token).unwrap();
         }
 
         // Grants take what the reads have left, and still a window opens.
@@ -208,10 +254,11 @@ fn one_of_64_ranks_reads_and_opens_a_window_within_8_mib_of_locked_memory() {
         (0..6).for_each(|token| reader.finish(token).unwrap());
         assert!(into.chunks(LEN).all(|into| into == source));
 
-        reader.start(&key.to_bytes(), 0, &mut into[..LEN], 6).unwrap();
-        reader.channels.abort(reader.peer, 6);
-        sender.channels.revoke(lasting);
-        sender.channels.disconnect(sender.peer);
+        reader.start(&key, 0, &mut into[..LEN], 6).unwrap();
+        reader.transport.abort(reader.peer, Token(6));
+        sender.revoke(lasting);
+        sender.transport.disconnect(sender.peer);
+        drop(region);
         assert_eq!(locked_kib(), at_rest);
     });
 }

@@ -1,0 +1,409 @@
+//! A ring of frames from one producer to one consumer.
+//!
+//! A frame starts on a cell, which is a cache line, with a header word that is also its "ready"
+//! flag. So a small frame costs the consumer one cache miss, and the consumer never writes to a
+//! cell. A frame that starts near the end runs on into slack, and is never split.
+//!
+//! ```text
+//! | cells released (own block) | cell 0 | cell 1 | ... | last cell | slack |
+//! ```
+
+use std::slice;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::cache::{self, Copier, copy_short};
+use super::segment::BLOCK_WORDS;
+use super::span::Span;
+use super::word::Word;
+use crate::Attempt;
+
+const CELL_WORDS: usize = 8;
+const CELL_BYTES: usize = 8 * CELL_WORDS;
+const FEWEST_CELLS: usize = 1 << 10;
+const MOST_CELLS: usize = 1 << 12;
+/// For all of an endpoint's incoming rings, as far as those bounds allow: 1 MiB.
+const BUDGET: usize = 1 << 14;
+pub(super) const MAX_FRAME: usize = (8 << 10) + 56;
+/// For the largest ring. A smaller one never touches the rest, which then takes no memory.
+pub(super) const WORDS: usize = BLOCK_WORDS + (MOST_CELLS + cells_for(MAX_FRAME)) * CELL_WORDS;
+
+/// How many cells a ring should have on a host with so many peers.
+///
+/// Long messages go up to a quarter faster through the largest than through the smallest: by the
+/// time that a cell is filled again, it has often left the consumer's own cache.
+pub(super) fn size_among(peers: usize) -> usize {
+    BUDGET / peers.max(1).next_power_of_two()
+}
+
+#[inline(always)]
+pub(super) const fn cells_for(length: usize) -> usize {
+    (length + 7) / CELL_BYTES + 1
+}
+
+/// The high half of the header of the frame at `position`. Never zero, nor that of the last lap.
+#[inline]
+pub(super) fn stamp(position: u64) -> u64 {
+    position << 32 | 1 << 63
+}
+
+#[inline]
+fn is_stamped(word: u64, position: u64) -> bool {
+    (word ^ stamp(position)) >> 32 == 0
+}
+
+/// The memory of a ring.
+pub(super) trait Cells {
+    type Word: Word;
+
+    const MAX_FRAME: usize;
+    /// The consumer tells the producer of free cells only this often, to keep that line quiet.
+    const RELEASE_EVERY: u64;
+
+    fn count(&self) -> u64;
+
+    fn released(&self) -> &Self::Word;
+
+    /// The first word of the cell at `position`.
+    fn header(&self, position: u64) -> &Self::Word;
+
+    /// Fills the payload of the frame at `position`, from `offset` on.
+    ///
+    /// # Safety
+    ///
+    /// `part` ends within `MAX_FRAME`, and the consumer stays out of the cells that it covers.
+    unsafe fn write(&self, position: u64, offset: usize, part: &[u8]);
+
+    /// The payload of the frame at `position`.
+    ///
+    /// # Safety
+    ///
+    /// `length <= MAX_FRAME`, and the producer stays out of those cells while they are borrowed.
+    unsafe fn read(&self, position: u64, length: usize) -> &[u8];
+}
+
+#[derive(Debug)]
+pub(super) struct Mapped {
+    span: Span,
+    /// One less than the number of cells.
+    mask: usize,
+    copier: Copier,
+}
+
+impl Mapped {
+    /// With as near to `cells` as a ring can have.
+    pub(super) fn new(span: Span, cells: usize) -> Self {
+        assert!(span.len() >= WORDS);
+        let mask = cells.clamp(FEWEST_CELLS, MOST_CELLS).next_power_of_two() - 1;
+        Self { span, mask, copier: Copier::default() }
+    }
+
+    /// The header of the frame at `position`, and the room for `MAX_FRAME` bytes after it.
+    #[inline]
+    fn at(&self, position: u64) -> (&AtomicU64, *mut u8) {
+        let start = BLOCK_WORDS + (position as usize & self.mask) * CELL_WORDS;
+        // SAFETY: `WORDS`, which `new` checked, has slack for a whole frame at the last cell.
+        let frame =
+            unsafe { self.span.get_unchecked(start..start + cells_for(MAX_FRAME) * CELL_WORDS) };
+        (&frame[0], frame[1..].as_ptr().cast_mut().cast())
+    }
+}
+
+impl Cells for Mapped {
+    type Word = AtomicU64;
+
+    const MAX_FRAME: usize = MAX_FRAME;
+    const RELEASE_EVERY: u64 = FEWEST_CELLS as u64 / 4;
+
+    #[inline]
+    fn count(&self) -> u64 {
+        self.mask as u64 + 1
+    }
+
+    #[inline]
+    fn released(&self) -> &AtomicU64 {
+        &self.span[0]
+    }
+
+    #[inline]
+    fn header(&self, position: u64) -> &AtomicU64 {
+        self.at(position).0
+    }
+
+    #[inline(always)]
+    unsafe fn write(&self, position: u64, offset: usize, part: &[u8]) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let to = self.at(position).1.add(offset);
+            match part.len() {
+                ..=CELL_BYTES => copy_short(part, to),
+                _ => self.copier.copy(part, to),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn read(&self, position: u64, length: usize) -> &[u8] {
+        // SAFETY: as the caller promises.
+        unsafe { slice::from_raw_parts(self.at(position).1, length) }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Producer<C = Mapped> {
+    cells: C,
+    /// Cells used since the ring was made.
+    position: u64,
+    /// The first position that the consumer had not released when we last looked.
+    limit: u64,
+    /// Up to here, a cell may start with an earlier lap's payload, which could pass for a header.
+    last_suspect: u64,
+}
+
+impl<C: Cells> Producer<C> {
+    pub(super) fn new(cells: C) -> Self {
+        // What the consumer holds back never keeps the producer from sending.
+        assert!(C::RELEASE_EVERY + cells_for(C::MAX_FRAME) as u64 <= cells.count());
+        Self { position: 0, limit: cells.count(), cells, last_suspect: 0 }
+    }
+
+    /// Pushes `parts`, which are `length <= MAX_FRAME` bytes in all.
+    #[inline(always)]
+    pub(super) fn try_push(&mut self, parts: &[&[u8]], length: usize) -> Attempt {
+        // Before the first write, since a frame that is left half made could pass for a header.
+        assert!(length <= C::MAX_FRAME && length == parts.iter().map(|part| part.len()).sum());
+        let Some(next) = self.reserve(length) else { return Attempt::Busy };
+        let position = self.position;
+
+        // Backwards, so that the line which the consumer polls is taken from it only once.
+        let mut offset = length;
+        for part in parts.iter().rev() {
+            offset = offset.checked_sub(part.len()).expect("the parts are `length` bytes in all");
+            // SAFETY: the frame's cells hold `length` bytes, and the consumer stays out of them
+            // until the header is stored.
+            unsafe { self.cells.write(position, offset, part) };
+        }
+        self.publish(position, next, length);
+        Attempt::Taken
+    }
+
+    /// The position after a frame of `length` bytes, if there is room for it.
+    #[inline(always)]
+    fn reserve(&mut self, length: usize) -> Option<u64> {
+        let next = self.position + cells_for(length) as u64;
+        // The cell at `next` must be ours too, in case it needs clearing.
+        if next >= self.limit {
+            // Acquire pairs with the release in `Consumer::advance`: it has read those cells.
+            self.limit =
+                self.cells.released().load(Ordering::Acquire).wrapping_add(self.cells.count());
+            if next >= self.limit {
+                return None;
+            }
+        }
+        Some(next)
+    }
+
+    /// Hands the consumer the frame that fills the cells from `position` to `next`.
+    #[inline(always)]
+    fn publish(&mut self, position: u64, next: u64, length: usize) {
+        if next <= self.last_suspect {
+            // A look leaves the line with the consumer, and its miss overlaps those of the stores.
+            let after = self.cells.header(next);
+            if is_stamped(after.load(Ordering::Relaxed), next) {
+                after.store(0, Ordering::Relaxed);
+            }
+        }
+        self.note_payload(next, length);
+        // Release pairs with the acquire in `Consumer::advance`: a visible header means a complete
+        // payload, and no false header after it.
+        self.cells.header(position).store(stamp(position) | length as u64, Ordering::Release);
+        self.position = next;
+    }
+
+    /// Takes in that the cells before `next` hold `length` bytes of payload.
+    #[inline(always)]
+    fn note_payload(&mut self, next: u64, length: usize) {
+        if cells_for(length) > 1 {
+            // Never lower: a frame that was left half made may have reached further.
+            self.last_suspect = self.last_suspect.max(next - 1 + self.cells.count());
+        }
+    }
+}
+
+impl Producer {
+    /// Pushes the `length <= MAX_FRAME` bytes that `fill` writes, if there is room for them.
+    #[inline]
+    pub(super) fn try_push_with(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> Attempt {
+        assert!(length <= MAX_FRAME);
+        let Some(next) = self.reserve(length) else { return Attempt::Busy };
+        // First, since what a panic leaves half made could pass for a header.
+        self.note_payload(next, length);
+        // SAFETY: the frame's cells hold `length` bytes, and the consumer stays out of them until
+        // the header is stored.
+        fill(unsafe { slice::from_raw_parts_mut(self.cells.at(self.position).1, length) });
+        self.publish(self.position, next, length);
+        Attempt::Taken
+    }
+
+    /// Starts to take a cell from the consumer's cache, so many after the next to be filled.
+    #[inline(always)]
+    pub(super) fn claim(&self, ahead: usize) {
+        cache::prefetch_for_write(self.cells.header(self.position + ahead as u64));
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Consumer<C = Mapped> {
+    cells: C,
+    /// Of the last frame that was found.
+    position: u64,
+    /// Of the next one.
+    next: u64,
+    /// Of the frame at `position` while that is lent out, and otherwise zero.
+    length: usize,
+    next_release: u64,
+}
+
+/// A header gave an impossible length.
+#[derive(Debug, PartialEq)]
+pub(super) struct Corrupt;
+
+impl<C: Cells> Consumer<C> {
+    pub(super) fn new(cells: C) -> Self {
+        Self { cells, position: 0, next: 0, length: 0, next_release: C::RELEASE_EVERY }
+    }
+
+    /// Lets go of the current frame, and says whether there is another.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, on_release: impl FnOnce()) -> Result<bool, Corrupt> {
+        let position = self.next;
+        if position >= self.next_release {
+            (self.next_release, self.length) = (position + C::RELEASE_EVERY, 0);
+            self.cells.released().store(position, Ordering::Release);
+            on_release();
+        }
+        let length = self.cells.header(position).load(Ordering::Acquire) ^ stamp(position);
+        if length <= C::MAX_FRAME as u64 {
+            (self.position, self.length) = (position, length as usize);
+            self.next = position + cells_for(length as usize) as u64;
+            return Ok(true);
+        }
+        self.length = 0;
+        if length >> 32 == 0 { Err(Corrupt) } else { Ok(false) }
+    }
+
+    /// Whether `advance` would find something.
+    pub(super) fn has_frame(&self) -> bool {
+        is_stamped(self.cells.header(self.next).load(Ordering::Relaxed), self.next)
+    }
+
+    #[inline(always)]
+    pub(super) fn frame(&self) -> &[u8] {
+        // SAFETY: `advance` saw the header and checked the length, and the producer stays out of
+        // these cells until a later `advance`, which ends this borrow, releases them.
+        unsafe { self.cells.read(self.position, self.length) }
+    }
+}
+
+impl Consumer {
+    /// How many cells the last frame took.
+    #[inline(always)]
+    pub(super) fn last_cells(&self) -> usize {
+        (self.next - self.position) as usize
+    }
+
+    /// Starts to fetch a cell, so many after the next to be read.
+    #[inline(always)]
+    pub(super) fn fetch(&self, ahead: usize) {
+        cache::prefetch_for_read(self.cells.header(self.next + ahead as u64));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn ring() -> (Producer, Consumer) {
+        let file = Span::create_file(WORDS).unwrap();
+        let cells = || Mapped::new(Span::map(&file, WORDS).unwrap(), FEWEST_CELLS);
+        (Producer::new(cells()), Consumer::new(cells()))
+    }
+
+    /// A payload in which every cell starts with the header that the next lap will have there.
+    fn forgery(position: u64, length: usize) -> Vec<u8> {
+        let word = |word: u64| stamp(position + word / CELL_WORDS as u64 + FEWEST_CELLS as u64) | 1;
+        (1..).flat_map(|n| word(n).to_ne_bytes()).take(length).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 32,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn frames_arrive_whole_and_in_order_and_old_payload_is_never_taken_for_one(
+            bursts in prop::collection::vec(
+                prop::collection::vec(prop_oneof![0..130_usize, 0..=MAX_FRAME], 1..30), 20..40)
+        ) {
+            let (mut producer, mut consumer) = ring();
+            let mut sent = VecDeque::new();
+            for burst in bursts {
+                for length in burst {
+                    let frame = forgery(producer.position, length);
+                    let (head, tail) = frame.split_at(length / 3);
+                    if producer.try_push(&[head, tail], length).is_taken() {
+                        sent.push_back(frame);
+                    } else {
+                        prop_assert!(!sent.is_empty(), "an empty ring is never busy");
+                    }
+                }
+                while let Some(frame) = sent.pop_front() {
+                    prop_assert_eq!(consumer.advance(|| ()), Ok(true));
+                    prop_assert_eq!(consumer.frame(), frame);
+                }
+                prop_assert_eq!(consumer.advance(|| ()), Ok(false));
+            }
+        }
+    }
+
+    #[test]
+    fn a_ring_holds_more_the_fewer_peers_there_are_whatever_size_is_asked_for() {
+        let holds = |cells| {
+            let span = Span::map(&Span::create_file(WORDS).unwrap(), WORDS).unwrap();
+            let mut producer = Producer::new(Mapped::new(span, cells));
+            (0..).take_while(|_| producer.try_push(&[b"x"], 1).is_taken()).count() + 1
+        };
+        assert_eq!([0, 4, 7, 15, 5000].map(size_among).map(holds), [4096, 4096, 2048, 1024, 1024]);
+        assert_eq!([0, 1500, usize::MAX].map(holds), [1024, 2048, 4096]);
+    }
+
+    #[test]
+    fn a_frame_that_a_panic_left_half_made_is_never_seen() {
+        let (mut producer, mut consumer) = ring();
+        let push = AssertUnwindSafe(|| {
+            producer.try_push_with(200, |frame| {
+                frame[CELL_BYTES - 8..][..8].copy_from_slice(&(stamp(1) | 1).to_ne_bytes());
+                resume_unwind(Box::new(()));
+            })
+        });
+        assert!(catch_unwind(push).is_err());
+        assert!(producer.try_push_with(2, |frame| frame.copy_from_slice(b"ok")).is_taken());
+        assert_eq!((consumer.advance(|| ()), consumer.frame()), (Ok(true), &b"ok"[..]));
+        assert_eq!(consumer.advance(|| ()), Ok(false));
+    }
+
+    #[test]
+    fn an_impossible_length_is_an_error() {
+        let (producer, mut consumer) = ring();
+        producer.cells.header(0).store(stamp(0) | (MAX_FRAME as u64 + 1), Ordering::Release);
+        assert_eq!(consumer.advance(|| ()), Err(Corrupt));
+    }
+}

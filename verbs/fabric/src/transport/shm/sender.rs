@@ -1,0 +1,95 @@
+//! The half of a channel that sends.
+
+use std::ops::Range;
+
+use super::doorbell::Doorbell;
+use super::ready::IdleFlags;
+use super::ring::{self, Producer};
+use crate::Attempt;
+
+/// How many frames ahead of a stream to claim: a round trip's worth.
+const AHEAD: usize = 6;
+/// The stores of a frame with more cells than this overlap their misses by themselves.
+const LONGEST_STREAMED: usize = 3;
+/// The most cells to claim for an answer: about as many as can be on their way at once.
+const LONGEST_CLAIM: usize = 40;
+
+/// Frames to one peer through shared memory.
+#[derive(Debug)]
+pub(super) struct Sender {
+    producer: Producer,
+    pub(super) doorbell: Doorbell,
+    pub(super) idle: IdleFlags,
+    habit: Habit,
+}
+
+/// What we have sent since a frame last came, which tells which cells will be needed next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Habit {
+    Listening,
+    /// One frame, of so many cells.
+    Answering(usize),
+    Streaming,
+}
+
+impl Sender {
+    pub(super) fn new(producer: Producer, doorbell: Doorbell, idle: IdleFlags) -> Self {
+        Self { producer, doorbell, idle, habit: Habit::Listening }
+    }
+
+    /// Sends `parts`, which are `length` bytes in all and fit a frame.
+    #[inline(always)]
+    pub(super) fn try_send(&mut self, parts: &[&[u8]], length: usize) -> Attempt {
+        let attempt = self.producer.try_push(parts, length);
+        if attempt.is_taken() {
+            self.finish_send(length);
+        }
+        attempt
+    }
+
+    /// Sends the `length` bytes that `fill` writes, which fit a frame.
+    #[inline]
+    pub(super) fn try_send_with(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> Attempt {
+        let attempt = self.producer.try_push_with(length, fill);
+        if attempt.is_taken() {
+            self.finish_send(length);
+        }
+        attempt
+    }
+
+    #[inline(always)]
+    fn finish_send(&mut self, length: usize) {
+        // In this order, so that a peer which is falling asleep sees one or gets the other.
+        self.idle.signal_if_idle();
+        self.doorbell.ring();
+        match (self.habit, ring::cells_for(length)) {
+            (Habit::Listening, cells) => self.habit = Habit::Answering(cells),
+            (Habit::Streaming, 1) => self.producer.claim(AHEAD),
+            (Habit::Streaming, cells @ ..=LONGEST_STREAMED) => {
+                self.claim((AHEAD - 1) * cells..AHEAD * cells);
+            }
+            (Habit::Answering(_), cells @ ..=LONGEST_STREAMED) => {
+                self.habit = Habit::Streaming;
+                self.claim(1..AHEAD * cells + 1);
+            }
+            _ => {}
+        }
+    }
+
+    /// A frame has come. If we answered the last, we will soon answer this one, at the same length.
+    #[inline(always)]
+    pub(super) fn hear(&mut self) {
+        if self.habit != Habit::Listening {
+            self.producer.claim(0);
+            if let Habit::Answering(cells @ 2..=LONGEST_CLAIM) = self.habit {
+                self.claim(1..cells + 1);
+            }
+            self.habit = Habit::Listening;
+        }
+    }
+
+    #[inline(never)]
+    fn claim(&self, cells: Range<usize>) {
+        cells.for_each(|ahead| self.producer.claim(ahead));
+    }
+}
