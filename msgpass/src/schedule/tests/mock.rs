@@ -38,10 +38,13 @@ pub(super) struct Outcome {
     receives: Vec<(u32, Span)>,
 }
 
+/// Its bytes, and its sender's depth.
+type Message = (Vec<u8>, usize);
+
 #[derive(Default)]
 struct Network {
-    /// By sender and receiver, each with its sender's depth.
-    messages: HashMap<(u32, u32), VecDeque<(Vec<u8>, usize)>>,
+    /// By sender and receiver.
+    messages: HashMap<(u32, u32), VecDeque<Message>>,
     /// By sender.
     unreceived: HashMap<u32, usize>,
     events: usize,

@@ -67,7 +67,7 @@ impl Memory {
             Operand::Input => panic!("{span:?} is written"),
             Operand::Output => assert!(span.range().end <= self.shape.output),
             Operand::Scratch => {
-                self.is_written[span.range()].copy_from_slice(&vec![1; span.length])
+                self.is_written[span.range()].copy_from_slice(&vec![1; span.length]);
             }
         }
     }
