@@ -25,7 +25,8 @@ pub(crate) fn run() -> Result<()> {
     let url = format!("file://{}", clone.display());
 
     shell.change_dir(&clone);
-    cmd!(shell, "cargo package --quiet --locked --workspace --exclude xtask").run()?;
+    cmd!(shell, "cargo package --quiet --locked --workspace --exclude xtask --exclude manual")
+        .run()?;
     shell.change_dir(scratch.path());
     let mut packages = String::new();
     for Library { name, .. } in LIBRARIES {

@@ -7,7 +7,6 @@ mod exits;
 mod job;
 mod sequences;
 mod survivors;
-mod threads;
 
 use std::fs;
 use std::time::Duration;

@@ -33,7 +33,7 @@ fn regroup(node: &Node) -> Result<Comm> {
 
 #[test]
 fn this_is_the_recipe_of_the_manual() {
-    crate::assert_in_manual("survivors.rs", "reference/messages.md");
+    crate::assert_in_manual("survivors.rs", "guide/failures.md");
 }
 
 /// Passes a token round, so that most ranks wait for one that is healthy. Node 1 dies in the first
