@@ -3,14 +3,17 @@
 //! A command that needs a job starts its own processes, or joins those of its launcher.
 
 mod cases;
+mod comparison;
 mod cq_poll;
 mod demo;
 mod doctor;
 mod floor;
 mod gpu;
 mod growth;
+mod instructions;
 mod pair;
 mod payload;
+mod pending;
 mod recovery;
 mod replay;
 mod report;
@@ -28,6 +31,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use farside_fabric::{Driver, Node, NodeBuilder};
 
 use crate::cases::{Buffers, Case};
+use crate::comparison::Variant;
 use crate::pair::Pair;
 use crate::payload::Touch;
 use crate::sampling::Method;
@@ -86,6 +90,12 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Variants of one case by turns, and the ratio of each to the first
+    #[command(subcommand)]
+    Compare(Comparison),
+    /// Stream 8-byte messages over shm for callgrind; see `cargo xtask bench --instructions`
+    #[command(hide = true)]
+    Instructions(instructions::Options),
     /// What more processes cost: start-up, memory, polling, idling, and a busy pair's latency
     Growth {
         #[command(flatten)]
@@ -133,6 +143,12 @@ enum Command {
     Replay(replay::Options),
 }
 
+#[derive(Debug, Subcommand)]
+enum Comparison {
+    /// A tagged round trip: plain, beside a wildcard receive, and beside 1,000 other receives
+    PendingReceives(TaggedOptions),
+}
+
 #[derive(Debug, Args)]
 struct Options {
     /// Bytes in each message, up to 1 GiB; a list gives a result for each
@@ -146,6 +162,12 @@ struct Options {
 
     #[command(flatten)]
     timing: Timing,
+}
+
+impl Options {
+    fn method(&self) -> Method {
+        self.timing.method(if self.touch { Touch::Whole } else { Touch::Stamp })
+    }
 }
 
 #[derive(Debug, Args)]
@@ -209,6 +231,11 @@ fn main() -> ExitCode {
     {
         Cli::command().error(ErrorKind::ArgumentConflict, "this case runs on rdma only").exit();
     }
+    if matches!(command, Command::Instructions(_))
+        && transport.as_deref().is_some_and(|name| name != Driver::Shm.name())
+    {
+        Cli::command().error(ErrorKind::ArgumentConflict, "this case runs on shm only").exit();
+    }
     let builder = match &transport {
         Some(name) => Node::builder().transports([name]),
         None => Node::builder(),
@@ -233,6 +260,12 @@ fn main() -> ExitCode {
         Command::Allreduce { job, options } => {
             sweep(builder, job.processes, Case::Allreduce, &options)
         }
+        Command::Compare(Comparison::PendingReceives(TaggedOptions { options, buffers })) => {
+            compare(builder, 2, "pending-receives", &options, |pair, size| {
+                cases::pending_receives(pair, size, buffers)
+            })
+        }
+        Command::Instructions(options) => instructions::run(builder, options),
         Command::Growth { job, idle, timing } => {
             grow(builder, job.processes, Duration::from_millis(idle), &timing)
         }
@@ -272,12 +305,32 @@ fn measure(builder: NodeBuilder, case: Case, options: &Options) -> Result<()> {
 
 fn sweep(builder: NodeBuilder, processes: u32, case: Case, options: &Options) -> Result<()> {
     options.size.iter().try_for_each(|&size| case.check_size(size as usize))?;
-    let method = options.timing.method(if options.touch { Touch::Whole } else { Touch::Stamp });
+    let method = options.method();
     in_job(builder, processes, |node| {
         let mut pair =
             if case == Case::Allreduce { Pair::of_everyone(node)? } else { Pair::new(node)? };
         for &size in &options.size {
             if let Some(report) = sampling::run(&mut pair, case, size as usize, method)? {
+                report::print(&report, options.timing.sampling.json)?;
+            }
+        }
+        Ok(node.barrier(pair::PATIENCE)?)
+    })
+}
+
+fn compare(
+    builder: NodeBuilder,
+    processes: u32,
+    case: &'static str,
+    options: &Options,
+    set_up: impl Fn(&mut Pair, usize) -> Result<Vec<Variant>>,
+) -> Result<()> {
+    in_job(builder, processes, |node| {
+        let mut pair = Pair::of_everyone(node)?;
+        for size in options.size.iter().map(|&size| size as usize) {
+            let variants = set_up(&mut pair, size)?;
+            let report = comparison::run(&mut pair, case, size, variants, options.method())?;
+            if let Some(report) = report {
                 report::print(&report, options.timing.sampling.json)?;
             }
         }

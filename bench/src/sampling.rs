@@ -78,7 +78,11 @@ pub(crate) fn run(
 }
 
 /// Warms up, and finds how many rounds take about `goal`.
-fn calibrate(pair: &mut Pair, workload: &mut dyn Workload, goal: Duration) -> Result<u64> {
+pub(crate) fn calibrate(
+    pair: &mut Pair,
+    workload: &mut dyn Workload,
+    goal: Duration,
+) -> Result<u64> {
     let (mut rounds, mut long_enough) = (1, 0);
     // Twice in a row, since one batch may have been interrupted.
     while long_enough < 2 {
@@ -93,7 +97,7 @@ fn calibrate(pair: &mut Pair, workload: &mut dyn Workload, goal: Duration) -> Re
 }
 
 /// The mean time of a round, in nanoseconds.
-fn time(pair: &mut Pair, workload: &mut dyn Workload, rounds: u64) -> Result<f64> {
+pub(crate) fn time(pair: &mut Pair, workload: &mut dyn Workload, rounds: u64) -> Result<f64> {
     let start = start(pair, workload)?;
     workload.run(rounds)?;
     Ok(start.elapsed().as_nanos() as f64 / rounds as f64)

@@ -74,6 +74,26 @@ fn a_latency_has_a_99th_percentile_and_a_rate_has_none() {
 }
 
 #[test]
+fn a_comparison_gives_each_variants_ratio_to_the_first() {
+    for buffers in ["owned", "borrowed"] {
+        let reports = reports(&format!("compare pending-receives --buffers {buffers} --size 8,99"));
+        assert_eq!(reports.iter().map(|report| &report["size"]).collect::<Vec<_>>(), [8, 99]);
+        let variants = reports[0]["variants"].as_array().unwrap();
+        assert_eq!(variants.len(), 4);
+        assert!(variants[0]["name"] == "plain" && variants[0]["ratio"] == 1.0, "{variants:?}");
+        assert!(variants.iter().all(|it| it["ratio"].as_f64() > Some(0.0)), "{variants:?}");
+    }
+}
+
+#[test]
+fn every_stream_for_callgrind_arrives_whole_and_gives_its_length() {
+    for calls in ["blocking", "owned --wildcard", "scoped", "active"] {
+        let output = bench(&format!("instructions receiver {calls}"));
+        assert!(output.status.success() && output.stdout == b"32768\n", "{calls}: {output:?}");
+    }
+}
+
+#[test]
 fn growth_gives_every_cost_of_a_job_with_silent_ranks() {
     let [report] = &reports("growth --processes 4 --idle 20")[..] else { panic!("not one line") };
     assert!(report["case"] == "growth" && report["processes"] == 4, "{report}");

@@ -9,6 +9,7 @@ mod demo;
 mod device;
 mod examples;
 mod ignored;
+mod instructions;
 mod lab;
 mod outside;
 mod packages;
@@ -56,7 +57,7 @@ enum Task {
     Soak(soak::Options),
     /// Run the tests of the unsafe modules under a memory checker
     Sanitize(sanitize::Options),
-    /// Race Open MPI and UCX, and write a table, JSON and plots
+    /// Race Open MPI and UCX, and write a table, JSON and plots; or count instructions
     Bench(race::Options),
     /// Run a command where an RDMA device exists, booting a guest with soft-RoCE if need be
     Rxe(Rxe),

@@ -156,7 +156,8 @@ mod tests {
         let purposes = [Purpose::Device, Purpose::Guest, Purpose::Tests].map(Purpose::name);
         let processors = [Processor::X86_64, Processor::Aarch64].map(Processor::name);
         for [purpose, processor, package, _] in rows() {
-            assert!(purpose == "build" || purposes.contains(&purpose), "{package}: {purpose}");
+            let is_known = ["build", "count"].contains(&purpose) || purposes.contains(&purpose);
+            assert!(is_known, "{package}: {purpose}");
             assert!(
                 processor == "any" || processors.contains(&processor),
                 "{package}: {processor}"

@@ -13,7 +13,7 @@ use farside_sst::group::Group;
 
 use self::active::{Active, Replies};
 use self::group::{Multicast, Pace};
-pub(crate) use self::tagged::Buffers;
+pub(crate) use self::tagged::{Buffers, pending_receives};
 use crate::floor::Floor;
 use crate::pair::Pair;
 use crate::payload::Touch;

@@ -3,12 +3,14 @@
 use std::ops::DerefMut;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use farside_msgpass::{BufferMut, Comm, OwnedBuffer, Rank, SharedBuffer, Tag};
 
 use super::Workload;
+use crate::comparison::Variant;
 use crate::pair::{PATIENCE, Pair, Role};
 use crate::payload::{Touch, blank, damaged};
+use crate::pending::Pending;
 
 pub(super) const TIMED: Tag = Tag(0);
 
@@ -51,6 +53,27 @@ pub(super) fn set_up(
             PingPong::boxed(ends, Owned(Some(shared(size)?)), Owned(Some(shared(size)?)))
         }
     })
+}
+
+/// The round trip alone, and beside receives that its messages do not match.
+pub(crate) fn pending_receives(
+    pair: &mut Pair,
+    size: usize,
+    buffers: Buffers,
+) -> Result<Vec<Variant>> {
+    let Ends { world, other, .. } = Ends::new(pair)?;
+    ensure!(
+        world.size() == 2,
+        "this benchmark takes 2 processes, and the job has {}",
+        world.size()
+    );
+    let mut variant = |name| set_up(pair, size, buffers, 0).map(|it| Variant::new(name, it));
+    Ok(vec![
+        variant("plain")?,
+        variant("any source")?.beside(Pending::any_source(world.clone())),
+        variant("anything, on a duplicate")?.beside(Pending::anything_on_a_duplicate(&world)?),
+        variant("1,000 other tags")?.beside(Pending::other_tags(world, other, 1000)),
+    ])
 }
 
 pub(super) fn shared(size: usize) -> Result<SharedBuffer<u8>> {

@@ -10,7 +10,7 @@ mod modes;
 mod peers;
 mod perftest;
 mod plot;
-mod process;
+pub(crate) mod process;
 mod results;
 mod score;
 mod table;
@@ -32,7 +32,7 @@ use self::results::{Contender, Key, Results, Transport};
 use self::score::Score;
 use self::targets::{OPEN_MPI, Row};
 use self::track::{Length, Track};
-use crate::{cargo, device};
+use crate::{cargo, device, instructions};
 
 const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -53,12 +53,19 @@ pub(crate) struct Options {
     /// Measure nothing, and redraw the table and the plots from stored results
     #[arg(long, value_name = "FILE", conflicts_with_all = ["rounds", "bench"])]
     from: Option<PathBuf>,
+    /// Run no race: count a short message's instructions with callgrind, and check their budgets
+    #[arg(long, conflicts_with_all = ["only", "rounds", "out", "from"])]
+    instructions: bool,
     /// Run the rows that need an RDMA device, with the peers in this folder, and print the results
     #[arg(long, hide = true, requires = "bench")]
     on_device: Option<Option<PathBuf>>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
+    if options.instructions {
+        instructions::require_valgrind()?;
+        return instructions::run(&options.program()?);
+    }
     let mut rows = targets::select(&options.only)?;
     if let (Some(folder), Some(bench)) = (&options.on_device, &options.bench) {
         return race_on_device(options, bench, &Peers(folder.clone()), &rows);
@@ -93,8 +100,7 @@ fn race(options: &Options, rows: &[Row]) -> Result<Results> {
     let is_a_peer = |by| OPEN_MPI.contains(&by) || matches!(by, Contender::Ucp | Contender::Uct);
     let needs_peers = rows.iter().flat_map(Row::keys).any(|key| is_a_peer(key.by));
     let peers = if needs_peers { Peers::find()? } else { Peers::default() };
-    let bench = options.bench.as_ref().map_or_else(build, |path| Ok(path::absolute(path)?))?;
-    ensure!(bench.is_file(), "there is no program at {}", bench.display());
+    let bench = options.program()?;
 
     let mut results = Results::new(about(&peers, !on_device.is_empty()));
     if options.bench.is_some() {
@@ -141,6 +147,13 @@ fn race_on_device(options: &Options, bench: &Path, peers: &Peers, rows: &[Row]) 
 }
 
 impl Options {
+    /// The farside-bench to run, which is built unless one was given.
+    fn program(&self) -> Result<PathBuf> {
+        let bench = self.bench.as_ref().map_or_else(build, |path| Ok(path::absolute(path)?))?;
+        ensure!(bench.is_file(), "there is no program at {}", bench.display());
+        Ok(bench)
+    }
+
     fn length(&self, seconds_for_all_rows: u64) -> Length {
         let seconds = if self.only.is_empty() { seconds_for_all_rows } else { 15 };
         self.rounds.map_or(Length::Time(Duration::from_secs(seconds)), Length::Rounds)

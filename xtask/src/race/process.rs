@@ -23,7 +23,7 @@ pub(super) struct Process {
 }
 
 /// Gives the standard output.
-pub(super) fn run(command: &mut Command) -> Result<String> {
+pub(crate) fn run(command: &mut Command) -> Result<String> {
     Process::start(command)?.finish()
 }
 

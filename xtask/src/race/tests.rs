@@ -84,7 +84,16 @@ fn stored_results_of_the_first_format_redraw_the_table_and_the_plots() {
     let out = tempfile::tempdir().unwrap();
     let from = Some(Path::new(WORKSPACE).join("xtask/src/race/sample.json"));
     let (only, folder) = (Vec::new(), Some(out.path().to_owned()));
-    run(&Options { only, rounds: None, out: folder, bench: None, from, on_device: None }).unwrap();
+    run(&Options {
+        only,
+        rounds: None,
+        out: folder,
+        bench: None,
+        from,
+        instructions: false,
+        on_device: None,
+    })
+    .unwrap();
 
     let read = |name: &str| fs::read_to_string(out.path().join(name)).unwrap();
     let table =
