@@ -4,10 +4,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::error::{created, released};
-use crate::{
-    Buffer, CompletionQueue, Device, ExposedRegion, QueuePairBuilder, Reader, RemoteAccess, Result,
-    sys,
-};
+use crate::{Device, Result, sys};
 
 /// A set of memory and queue pairs that may be used together.
 ///
@@ -37,44 +34,18 @@ unsafe impl Send for Allocated {}
 // SAFETY: as above.
 unsafe impl Sync for Allocated {}
 
-impl ProtectionDomain {
-    pub(crate) fn new(device: &Device) -> Result<Self> {
+impl Device {
+    /// Creates a protection domain, from which memory and queue pairs are made.
+    #[doc(alias = "ibv_alloc_pd")]
+    pub fn protection_domain(&self) -> Result<ProtectionDomain> {
         // SAFETY: the context is open.
-        let raw = unsafe { (device.library().ibv_alloc_pd)(device.as_raw()) };
+        let raw = unsafe { (self.library().ibv_alloc_pd)(self.as_raw()) };
         let raw = created("create a protection domain", raw)?;
-        Ok(Self(Arc::new(Allocated { raw, device: device.clone() })))
+        Ok(ProtectionDomain(Arc::new(Allocated { raw, device: self.clone() })))
     }
+}
 
-    /// Registers an empty buffer of `capacity` bytes, which no peer can reach by itself.
-    ///
-    /// Registering is slow, and locks whole pages. For many buffers, see [`buffers`](Self::buffers).
-    #[doc(alias = "ibv_reg_mr")]
-    pub fn buffer(&self, capacity: usize) -> Result<Buffer> {
-        Buffer::register(self, capacity)
-    }
-
-    /// Carves `count` buffers from one registration. Each starts on a 64-byte boundary.
-    pub fn buffers(&self, count: usize, capacity: usize) -> Result<Vec<Buffer>> {
-        Buffer::register_many(self, count, capacity)
-    }
-
-    /// Registers `len` zero bytes that peers may reach as `access` allows.
-    ///
-    /// Their queue pair must allow it too: see [`QueuePairBuilder::remote_access`].
-    #[doc(alias = "ibv_reg_mr")]
-    pub fn expose(&self, len: usize, access: RemoteAccess) -> Result<ExposedRegion> {
-        ExposedRegion::register(self, len, access)
-    }
-
-    /// Starts to build a queue pair whose requests complete on `completions`.
-    #[doc(alias = "ibv_create_qp")]
-    pub fn queue_pair<'a>(
-        &'a self,
-        completions: &'a mut CompletionQueue<impl Reader>,
-    ) -> QueuePairBuilder<'a> {
-        QueuePairBuilder::new(self, completions.router())
-    }
-
+impl ProtectionDomain {
     /// The device that the domain is on.
     pub fn device(&self) -> &Device {
         &self.0.device

@@ -55,33 +55,35 @@ mod error;
 mod memory;
 mod origin;
 mod queue_pair;
+mod work;
 
 pub use farside_rdma_core_sys as sys;
 
 pub use completion::{
-    Classic, Completion, CompletionQueue, Direct, Extended, Failure, Family, Fields, FlowTag,
-    Operation, PathBits, Reader, Rxe, Timestamp, Token, Vlan, Waitable, WallClock,
+    Classic, Completion, CompletionQueue, Direct, Extended, Family, Fields, FlowTag, PathBits,
+    Reader, Rxe, Timestamp, Vlan, Waitable, WallClock,
 };
 pub use deadline::Deadline;
 pub use device::{
-    Atomicity, Counters, Device, DeviceEvent, DeviceEvents, DeviceInfo, DeviceOptions, Gid,
-    GidEntry, GidKind, Lid, Limits, LinkLayer, Mtu, Port, PortEvent, PortState, QueuePairEvent,
+    Atomicity, Counters, DatagramAddress, Device, DeviceEvent, DeviceEvents, DeviceInfo,
+    DeviceOptions, Gid, GidEntry, GidKind, Lid, Limits, LinkLayer, Mtu, Port, PortEvent, PortState,
+    QueueKey, QueuePairAddress, QueuePairEvent, QueuePairNumber,
 };
 pub use domain::ProtectionDomain;
-pub use error::{Error, Result};
+pub use error::{Error, Failure, Refusal, Result};
 pub use memory::{
     Buffer, ExposedRegion, HostSlice, HugePages, MemoryKind, RegisterError, RemoteAccess,
     RemoteKey, RemoteRegion, Segment,
 };
 #[doc(hidden)]
 pub use origin::{Origin, ProcessBound};
-use queue_pair::Cargo;
 pub use queue_pair::{
-    AddressHandle, Buffers, Connected, ConnectedTransport, Datagram, DatagramAddress, MemoryWindow,
-    Payload, PostError, QueueKey, QueuePair, QueuePairAddress, QueuePairBuilder, QueuePairNumber,
-    Refusal, Reliable, Request, SharedReceiveQueue, SharedReceiveQueueBuilder, Unconnected,
-    Unreliable,
+    AddressHandle, Connected, ConnectedTransport, Datagram, Payload, PostError, QueuePair,
+    QueuePairBuilder, Reliable, Request, SharedReceiveQueue, SharedReceiveQueueBuilder,
+    Unconnected, Unreliable,
 };
+use work::Cargo;
+pub use work::{Buffers, MemoryWindow, Operation, Token};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

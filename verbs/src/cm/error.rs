@@ -3,6 +3,8 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
+use crate::error::debug_as_display;
+
 /// Why the connection manager failed. `?` turns it into the crate's [`Error`](crate::Error).
 #[derive(thiserror::Error)]
 #[non_exhaustive]
@@ -88,6 +90,8 @@ pub enum Error {
     #[error(transparent)]
     Verbs(#[from] crate::Error),
 }
+
+debug_as_display!(Error);
 
 impl Error {
     pub(super) fn system(action: &'static str, cause: impl Into<io::Error>) -> Self {

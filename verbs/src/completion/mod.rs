@@ -8,7 +8,6 @@ mod batch;
 mod classic;
 mod direct;
 mod extended;
-mod failure;
 mod handle;
 mod ledger;
 mod queue;
@@ -19,12 +18,11 @@ mod view;
 pub use classic::Classic;
 pub use direct::{Direct, Family, Rxe};
 pub use extended::{Extended, Fields, FlowTag, PathBits, Timestamp, Vlan, WallClock};
-pub use failure::Failure;
 pub(crate) use handle::QueueHandle;
 pub use queue::CompletionQueue;
 pub use reader::{Reader, Waitable};
 pub(crate) use router::{Owed, Posted, Router, WorkQueue};
-pub use view::{Completion, Operation, Token};
+pub use view::Completion;
 
 /// Marks a way out of a loop as rare, so that the compiler keeps its registers for the loop.
 #[cold]

@@ -52,6 +52,12 @@ pub struct CompletionQueue<R = Classic> {
 }
 
 impl Device {
+    /// Creates a completion queue for queue pairs whose depths add up to at most `capacity`.
+    #[doc(alias = "ibv_create_cq", alias = "ibv_create_comp_channel")]
+    pub fn completion_queue(&self, capacity: usize) -> Result<CompletionQueue> {
+        CompletionQueue::new(self, capacity)
+    }
+
     /// Like [`completion_queue`](Self::completion_queue), with a [`Reader`] of your choice.
     ///
     /// A reader or a field that the device lacks is [`Error::Unsupported`].

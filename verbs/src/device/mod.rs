@@ -1,5 +1,6 @@
 //! Devices: finding them, choosing one, and keeping it open.
 
+mod address;
 mod choice;
 mod context;
 mod counters;
@@ -10,13 +11,15 @@ mod port;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use address::NUMBER_MASK;
+pub use address::{DatagramAddress, QueueKey, QueuePairAddress, QueuePairNumber};
 use context::{Context, DeviceList};
 pub use counters::Counters;
 pub use events::{DeviceEvent, DeviceEvents, PortEvent, QueuePairEvent};
 pub use info::{Atomicity, DeviceInfo, Limits};
 pub use port::{Gid, GidEntry, GidKind, Lid, LinkLayer, Mtu, Port, PortState};
 
-use crate::{CompletionQueue, Error, ProcessBound, ProtectionDomain, Result, sys};
+use crate::{Error, ProcessBound, Result, sys};
 
 /// An open RDMA device, with the port and GID that its queue pairs use.
 ///
@@ -74,18 +77,6 @@ impl Device {
     /// The chosen entry of the port's GID table.
     pub fn gid(&self) -> &GidEntry {
         &self.0.gid
-    }
-
-    /// Creates a protection domain, from which memory and queue pairs are made.
-    #[doc(alias = "ibv_alloc_pd")]
-    pub fn protection_domain(&self) -> Result<ProtectionDomain> {
-        ProtectionDomain::new(self)
-    }
-
-    /// Creates a completion queue for queue pairs whose depths add up to at most `capacity`.
-    #[doc(alias = "ibv_create_cq", alias = "ibv_create_comp_channel")]
-    pub fn completion_queue(&self, capacity: usize) -> Result<CompletionQueue> {
-        CompletionQueue::new(self, capacity)
     }
 
     /// The C context, which stays owned by this value.

@@ -51,6 +51,21 @@ unsafe impl Send for Buffer {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer {}
 
+impl ProtectionDomain {
+    /// Registers an empty buffer of `capacity` bytes, which no peer can reach by itself.
+    ///
+    /// Registering is slow, and locks whole pages. For many buffers, see [`buffers`](Self::buffers).
+    #[doc(alias = "ibv_reg_mr")]
+    pub fn buffer(&self, capacity: usize) -> Result<Buffer> {
+        Buffer::register(self, capacity)
+    }
+
+    /// Carves `count` buffers from one registration. Each starts on a 64-byte boundary.
+    pub fn buffers(&self, count: usize, capacity: usize) -> Result<Vec<Buffer>> {
+        Buffer::register_many(self, count, capacity)
+    }
+}
+
 impl Buffer {
     pub(crate) fn register(domain: &ProtectionDomain, capacity: usize) -> Result<Self> {
         Ok(Self { len: 0, ..Self::full(Registration::new(domain, capacity, 0)?) })
@@ -72,7 +87,7 @@ impl Buffer {
         Self { start, len: range.len(), capacity: range.len(), registration }
     }
 
-    pub(crate) fn register_many(
+    fn register_many(
         domain: &ProtectionDomain,
         count: usize,
         capacity: usize,

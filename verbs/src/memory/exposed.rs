@@ -63,6 +63,15 @@ pub struct ExposedRegion {
 }
 
 impl ProtectionDomain {
+    /// Registers `len` zero bytes that peers may reach as `access` allows.
+    ///
+    /// Their queue pair must allow it too: see
+    /// [`QueuePairBuilder::remote_access`](crate::QueuePairBuilder::remote_access).
+    #[doc(alias = "ibv_reg_mr")]
+    pub fn expose(&self, len: usize, access: RemoteAccess) -> Result<ExposedRegion> {
+        ExposedRegion::register(self, len, access)
+    }
+
     /// Like [`expose`](Self::expose), and lets memory windows be bound to the region.
     ///
     /// A window grants access of its own, so `access` may be empty. While a window is bound, the

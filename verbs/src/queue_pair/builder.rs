@@ -6,16 +6,16 @@ use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use super::address::NUMBER_MASK;
 use super::chain::MOST_ELEMENTS;
 use super::handle::Receiving;
-use super::{
-    Datagram, Handle, QueueKey, QueuePair, QueuePairAddress, Reliable, SharedReceiveQueue,
-    Unconnected, Unreliable,
-};
+use super::{Datagram, Handle, QueuePair, Reliable, SharedReceiveQueue, Unconnected, Unreliable};
 use crate::completion::Router;
+use crate::device::NUMBER_MASK;
 use crate::error::within;
-use crate::{CompletionQueue, Mtu, ProtectionDomain, Reader, RemoteAccess, Result, sys};
+use crate::{
+    CompletionQueue, Mtu, ProtectionDomain, QueueKey, QueuePairAddress, Reader, RemoteAccess,
+    Result, sys,
+};
 
 /// The settings of a new queue pair, from [`ProtectionDomain::queue_pair`].
 #[derive(Debug)]
@@ -44,8 +44,19 @@ pub(super) struct Settings {
 /// The field holds 7 too, but then soft-RoCE never gives up on a dead peer.
 const MOST_RETRIES: u8 = 6;
 
+impl ProtectionDomain {
+    /// Starts to build a queue pair whose requests complete on `completions`.
+    #[doc(alias = "ibv_create_qp")]
+    pub fn queue_pair<'a>(
+        &'a self,
+        completions: &'a mut CompletionQueue<impl Reader>,
+    ) -> QueuePairBuilder<'a> {
+        QueuePairBuilder::new(self, completions.router())
+    }
+}
+
 impl<'a> QueuePairBuilder<'a> {
-    pub(crate) fn new(domain: &'a ProtectionDomain, completions: &'a mut Router) -> Self {
+    fn new(domain: &'a ProtectionDomain, completions: &'a mut Router) -> Self {
         let settings = Settings {
             send_depth: 64,
             receive_depth: 64,

@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
 use std::ptr;
 
-use super::{Cargo, PostError, Refusal};
-use crate::sys;
+use super::PostError;
+use crate::{Cargo, Refusal, sys};
 
 /// The most elements that one request has.
 pub(super) const MOST_ELEMENTS: usize = 32;

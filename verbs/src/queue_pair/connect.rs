@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use super::path::Path;
-use super::{ConnectedTransport, QueuePair, QueuePairAddress, Unconnected};
-use crate::{Mtu, Result, sys};
+use super::{ConnectedTransport, QueuePair, Unconnected};
+use crate::{Mtu, QueuePairAddress, Result, sys};
 
 /// The code for 10.24 ms: how long we ask a sender to pause when we have no receive posted.
 const RECEIVER_PAUSE: u8 = 20;

@@ -4,10 +4,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::path::Path;
-use super::{Datagram, DatagramAddress, QueueKey, QueuePair, QueuePairNumber};
+use super::{Datagram, QueuePair};
 use crate::completion::WorkQueue;
 use crate::error::{created, released, within};
-use crate::{ProtectionDomain, Result, sys};
+use crate::{DatagramAddress, ProtectionDomain, QueueKey, QueuePairNumber, Result, sys};
 
 impl QueuePair<Datagram> {
     /// What a peer needs in order to send to it, besides its [`QueueKey`].

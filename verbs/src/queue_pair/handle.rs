@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use super::datagram::AddressHandles;
 use super::receive::ReceiveQueue;
-use super::window::Windows;
-use super::{QueuePairNumber, Settings, SharedReceiveQueue, shared};
+use super::{Settings, SharedReceiveQueue, shared};
 use crate::completion::{Router, WorkQueue};
 use crate::error::{created, released, succeeded};
-use crate::{Error, ProtectionDomain, Result, sys};
+use crate::work::Windows;
+use crate::{Error, ProtectionDomain, QueuePairNumber, Result, sys};
 
 /// Inline limits to try, since no verb reports the device's. With its headers, a write of the first
 /// fills four cache lines of an mlx5 send queue.

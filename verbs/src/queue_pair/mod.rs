@@ -1,16 +1,14 @@
 //! Queue pairs: building one, connecting it, and posting to it.
 
-mod address;
 mod builder;
-mod cargo;
 mod chain;
 mod connect;
 mod datagram;
 mod handle;
 mod path;
 mod post;
+mod post_error;
 mod receive;
-mod refusal;
 mod request;
 mod shared;
 mod transport;
@@ -19,20 +17,16 @@ mod window;
 use std::fmt;
 use std::marker::PhantomData;
 
-pub use address::{DatagramAddress, QueueKey, QueuePairAddress, QueuePairNumber};
 pub use builder::QueuePairBuilder;
 use builder::Settings;
-pub use cargo::Buffers;
-pub(crate) use cargo::Cargo;
 pub use datagram::AddressHandle;
 use handle::Handle;
-pub use refusal::{PostError, Refusal};
+pub use post_error::PostError;
 pub use request::{Payload, Request};
 pub use shared::{SharedReceiveQueue, SharedReceiveQueueBuilder};
 pub use transport::{ConnectedTransport, Datagram, Reliable, Unreliable};
-pub use window::MemoryWindow;
 
-use crate::{Mtu, ProtectionDomain, Result, sys};
+use crate::{Mtu, ProtectionDomain, QueuePairAddress, QueuePairNumber, Result, sys};
 
 /// The state of a queue pair that has no peer yet. It takes receives, and nothing else.
 #[derive(Debug)]

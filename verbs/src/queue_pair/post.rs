@@ -2,12 +2,12 @@
 
 use std::ffi::c_int;
 
-use super::cargo::Extent;
 use super::chain::{self, Elements, Queue};
 use super::request::{Local, Target};
-use super::{Cargo, Connected, PostError, QueuePair, Refusal, Request};
+use super::{Connected, PostError, QueuePair, Request};
 use crate::completion::{Owed, Posted};
-use crate::{Atomicity, Operation, sys};
+use crate::work::Extent;
+use crate::{Atomicity, Cargo, Operation, Refusal, sys};
 
 const WORD: usize = size_of::<u64>();
 

@@ -2,12 +2,12 @@
 
 use std::ffi::c_int;
 
-use super::cargo::Extent;
 use super::chain::{self, Elements, Queue};
 use super::handle::Receives;
-use super::{Buffers, Cargo, PostError, QueuePair, Refusal};
+use super::{PostError, QueuePair};
 use crate::completion::{Owed, Posted, WorkQueue};
-use crate::{Operation, ProtectionDomain, Token, sys};
+use crate::work::Extent;
+use crate::{Buffers, Cargo, Operation, ProtectionDomain, Refusal, Token, sys};
 
 impl<T, S> QueuePair<T, S> {
     /// Posts a receive for a message of up to the capacity of a buffer, or of a list of them.

@@ -6,12 +6,15 @@ use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 
+use super::PostError;
 use super::chain::{self, Elements, MOST_ELEMENTS, Queue};
 use super::receive::{Receive, ReceiveQueue};
-use super::{Buffers, Cargo, PostError, QueuePairNumber};
 use crate::completion::{Router, WorkQueue};
 use crate::error::{created, released, within};
-use crate::{CompletionQueue, Error, ProtectionDomain, Reader, Result, Token, sys};
+use crate::{
+    Buffers, Cargo, CompletionQueue, Error, ProtectionDomain, QueuePairNumber, Reader, Result,
+    Token, sys,
+};
 
 /// One pool of receives for many queue pairs, so that memory grows with traffic and not with peers.
 ///

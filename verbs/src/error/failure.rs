@@ -77,7 +77,7 @@ pub enum Failure {
 
 impl Failure {
     #[inline]
-    pub(super) fn check(status: sys::ibv_wc_status) -> Result<(), Self> {
+    pub(crate) fn check(status: sys::ibv_wc_status) -> Result<(), Self> {
         if status == sys::IBV_WC_SUCCESS { Ok(()) } else { Err(Self::from_status(status)) }
     }
 

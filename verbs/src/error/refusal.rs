@@ -2,52 +2,6 @@
 
 use std::io;
 
-use crate::{Buffer, Cargo, MemoryWindow};
-
-/// A request that was not posted, with its buffer, list or window.
-#[derive(thiserror::Error)]
-#[error("{refusal}")]
-pub struct PostError {
-    pub(super) refusal: Refusal,
-    pub(super) cargo: Cargo,
-    pub(super) posted: usize,
-}
-
-impl PostError {
-    #[cold]
-    pub(super) fn new(refusal: Refusal, cargo: Cargo) -> Self {
-        Self { refusal, cargo, posted: 0 }
-    }
-
-    /// Why it was not posted.
-    pub fn refusal(&self) -> Refusal {
-        self.refusal
-    }
-
-    /// How many requests of its batch came before it, and were posted.
-    #[doc(alias = "bad_wr")]
-    pub fn posted(&self) -> usize {
-        self.posted
-    }
-
-    /// Gives back the request's buffer, if it had a single one.
-    pub fn into_buffer(self) -> Option<Buffer> {
-        self.cargo.into_buffer()
-    }
-
-    /// Gives back the request's list, if it had one.
-    pub fn into_list(self) -> Option<Vec<Buffer>> {
-        self.cargo.into_list()
-    }
-
-    /// Gives back the request's window, if it had one, as it was before.
-    pub fn into_window(self) -> Option<MemoryWindow> {
-        let mut window = self.cargo.into_window()?;
-        window.forget_plan();
-        Some(window)
-    }
-}
-
 /// Why a request was not posted.
 #[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

@@ -5,7 +5,7 @@
 use crate::{Error, Gid, Lid, Mtu, Result};
 
 /// Queue pair numbers and packet sequence numbers have 24 bits.
-pub(super) const NUMBER_MASK: u32 = 0xff_ffff;
+pub(crate) const NUMBER_MASK: u32 = 0xff_ffff;
 
 /// The number of a queue pair on its device. It may be given out again after a drop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -23,7 +23,7 @@ use crate::{Buffer, MemoryKind, MemoryWindow, ProtectionDomain, Refusal, sys};
 /// ```
 #[derive(Debug)]
 #[doc(alias = "sg_list", alias = "scatter", alias = "gather")]
-pub struct Buffers(pub(super) Cargo);
+pub struct Buffers(pub(crate) Cargo);
 
 impl From<Buffer> for Buffers {
     #[inline]
@@ -49,7 +49,7 @@ pub(crate) enum Cargo {
 
 /// The part of each buffer that a request uses.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Extent {
+pub(crate) enum Extent {
     /// What it holds, for bytes that leave.
     Len,
     /// What it can hold, for bytes that arrive.
@@ -78,13 +78,13 @@ impl Cargo {
 
     /// Whether the processor can copy the bytes, as it does to send them inline.
     #[inline]
-    pub(super) fn is_on_host(&self) -> bool {
+    pub(crate) fn is_on_host(&self) -> bool {
         self.buffers().iter().all(|buffer| buffer.kind() == MemoryKind::Host)
     }
 
     /// The bytes in all buffers, if a queue of `domain` that takes `limit` of them may have them.
     #[inline]
-    pub(super) fn measure(
+    pub(crate) fn measure(
         &self,
         extent: Extent,
         domain: &ProtectionDomain,
@@ -102,7 +102,7 @@ impl Cargo {
 
     /// Names the first `len` bytes to the device, and returns how many elements that took.
     #[inline]
-    pub(super) fn describe(
+    pub(crate) fn describe(
         &self,
         extent: Extent,
         mut len: u32,

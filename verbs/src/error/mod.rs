@@ -1,12 +1,17 @@
 //! What can go wrong, and how to mend it.
 
+mod failure;
+mod refusal;
+
 use std::ffi::c_int;
 use std::ptr::NonNull;
 use std::{fmt, io};
 
 use nix::errno::Errno;
 
-use crate::{Failure, PostError, Refusal, cm, sys};
+pub use self::failure::Failure;
+pub use self::refusal::Refusal;
+use crate::sys;
 
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -180,22 +185,17 @@ impl Error {
 /// message includes its causes.
 macro_rules! debug_as_display {
     ($($error:ty),*) => {$(
-        impl fmt::Debug for $error {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Display::fmt(self, f)
+        impl std::fmt::Debug for $error {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(self, f)
             }
         }
     )*};
 }
 
-debug_as_display!(Error, Failure, PostError, Refusal, cm::Error);
+pub(crate) use debug_as_display;
 
-/// Drops the buffer, if the request had one.
-impl From<PostError> for Error {
-    fn from(error: PostError) -> Self {
-        Self::Refused(error.refusal())
-    }
-}
+debug_as_display!(Error, Failure, Refusal);
 
 /// Interprets the result of a verb that returns null and sets `errno`.
 pub(crate) fn created<T>(action: &'static str, resource: *mut T) -> Result<NonNull<T>> {
@@ -261,6 +261,7 @@ impl fmt::Display for Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cm;
 
     #[test]
     fn a_main_that_returns_an_error_prints_its_message_with_the_cause() {
