@@ -2,17 +2,13 @@
 
 use std::alloc::Layout;
 use std::ops::Range;
-use std::panic::Location as Site;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytemuck::Pod;
-
-use crate::buffer::{Memory, Origin};
 use crate::driver::{ALIGNMENT, Address, Driver, Host, Refusal};
 use crate::settings::Resolved;
 use crate::timeline::Timeline;
-use crate::{Attachment, Buffer, Error, Kind, Ledger, PoolBuilder, Result, Settings, Stream};
+use crate::{Attachment, Error, Kind, Ledger, Location, Result, Settings};
 
 /// One device, or the host alone. Clones are the same context, and any thread may use it.
 ///
@@ -39,20 +35,6 @@ pub(crate) struct Shared {
     streams_made: AtomicU64,
 }
 
-/// Where an address is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Location {
-    /// In ordinary host memory, or in no memory that the driver knows.
-    Host,
-    /// In page-locked host memory.
-    PageLocked,
-    /// On a device.
-    Device,
-    /// In managed memory.
-    Managed,
-}
-
 impl Context {
     /// A context with no device, for [`Kind::Host`] and [`Kind::Pinned`]. Its streams do their work
     /// as they are given it.
@@ -77,37 +59,6 @@ impl Context {
         self.0.driver.name()
     }
 
-    /// Allocates `len` zeroed elements.
-    #[track_caller]
-    pub fn alloc<T: Pod>(&self, kind: Kind, len: usize) -> Result<Buffer<T>> {
-        let mut buffer = self.alloc_uninit(kind, len)?;
-        // The system's pages are zeroed already, and are better left untouched.
-        if kind != Kind::Host {
-            buffer.fill_bytes(0)?;
-        }
-        Ok(buffer)
-    }
-
-    /// Allocates `len` elements, with whatever bytes the memory last had.
-    #[track_caller]
-    pub fn alloc_uninit<T: Pod>(&self, kind: Kind, len: usize) -> Result<Buffer<T>> {
-        let (shared, kind, bytes) = (&self.0, self.0.actual(kind), size_for::<T>(len)?);
-        let address = shared.insist(kind, bytes, || shared.acquire(kind, bytes.max(1)))?;
-        shared.ledger.enter(address, bytes, kind, Site::caller());
-        Ok(Buffer::new(Memory::new(address, bytes, kind, Origin::Own(shared.clone())), len))
-    }
-
-    /// A new stream, which is ordered with no other.
-    pub fn stream(&self) -> Result<Stream> {
-        let number = self.0.streams_made.fetch_add(1, Ordering::Relaxed) + 1;
-        Ok(Stream { timeline: Timeline::new(&self.0.driver, number)?, context: self.0.clone() })
-    }
-
-    /// Starts to describe a pool of [`Kind::Device`] or [`Kind::Pinned`] memory.
-    pub fn pool(&self, kind: Kind) -> PoolBuilder {
-        PoolBuilder::new(self.clone(), kind)
-    }
-
     /// The books of all that this context and its pools have allocated.
     pub fn ledger(&self) -> &Ledger {
         &self.0.ledger
@@ -128,6 +79,11 @@ impl Context {
 }
 
 impl Shared {
+    /// The timeline of a new stream.
+    pub(crate) fn new_timeline(&self) -> Result<Arc<Timeline>> {
+        Timeline::new(&self.driver, self.streams_made.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
     /// What is given to one who asks for `kind`.
     pub(crate) fn actual(&self, kind: Kind) -> Kind {
         match kind {

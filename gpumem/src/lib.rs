@@ -32,7 +32,9 @@
 compile_error!("Farside needs 64-bit Linux");
 
 mod buffer;
+mod call_site;
 mod context;
+mod cuda;
 #[cfg(feature = "cust")]
 mod cust;
 mod driver;
@@ -41,22 +43,27 @@ mod kind;
 mod ledger;
 mod pool;
 mod settings;
+mod simulator;
 mod stream;
+mod suballocator;
 mod timeline;
 mod worker;
 
 pub use buffer::{Buffer, Cursor, DevicePointer, IpcHandle, Lent, LentMut, Slice, SliceMut};
 pub use bytemuck::Pod;
-pub use context::{Context, Location};
+pub use call_site::CallSite;
+pub use context::Context;
 #[doc(hidden)]
-pub use driver::cuda::bare;
-pub use driver::simulated::Simulator;
+pub use cuda::bare;
+pub use driver::{Location, Toward};
 pub use error::{Error, OutOfMemory, Result};
 pub use kind::{Attachment, Kind};
-pub use ledger::{CallSite, Gauge, Ledger, Report, Trace, Usage};
-pub use pool::{Pool, PoolBuilder, PoolUsage};
+pub use ledger::{Gauge, Ledger, Report, Trace, Usage};
+pub use pool::{Pool, PoolBuilder};
 pub use settings::Settings;
-pub use stream::{Stream, Toward};
+pub use simulator::Simulator;
+pub use stream::Stream;
+pub use suballocator::PoolUsage;
 pub use worker::Worker;
 
 #[cfg(doctest)]

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use crate::buffer::{Access, Region};
 use crate::context::Shared;
 use crate::timeline::Timeline;
-use crate::{Error, Kind, Lent, LentMut, Result, Slice, SliceMut};
+use crate::{Context, Error, Kind, Lent, LentMut, Result, Slice, SliceMut, Toward};
 
 /// A queue of work for a device. Clones are the same stream.
 ///
@@ -34,14 +34,11 @@ pub struct Stream {
     pub(crate) context: Arc<Shared>,
 }
 
-/// Where managed memory is to move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Toward {
-    /// The stream's device.
-    Device,
-    /// The host.
-    Host,
+impl Context {
+    /// A new stream, which is ordered with no other.
+    pub fn stream(&self) -> Result<Stream> {
+        Ok(Stream { timeline: self.0.new_timeline()?, context: self.0.clone() })
+    }
 }
 
 impl Stream {
@@ -146,5 +143,12 @@ impl Stream {
                 Err(Error::Misuse("the stream is of another context than the pool".to_owned()))
             }
         }
+    }
+}
+
+impl<T> Lent<'_, T> {
+    /// Whether it is lent to that stream, which is where its kernels must be launched.
+    pub fn is_lent_to(&self, stream: &Stream) -> bool {
+        Arc::ptr_eq(self.timeline, &stream.timeline)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::memory::Access;
 use super::region::Region;
 use crate::timeline::Timeline;
-use crate::{Error, Kind, Result, Stream};
+use crate::{Error, Kind, Result};
 
 /// An address that kernels can use. It can be passed to one as it is.
 #[repr(transparent)]
@@ -59,7 +59,7 @@ pub struct Lent<'a, T> {
     pointer: DevicePointer<T>,
     len: usize,
     access: Access,
-    timeline: &'a Arc<Timeline>,
+    pub(crate) timeline: &'a Arc<Timeline>,
 }
 
 impl<'a, T> Lent<'a, T> {
@@ -78,11 +78,6 @@ impl<'a, T> Lent<'a, T> {
     /// The first element.
     pub fn pointer(&self) -> DevicePointer<T> {
         self.pointer
-    }
-
-    /// Whether it is lent to that stream, which is where its kernels must be launched.
-    pub fn is_lent_to(&self, stream: &Stream) -> bool {
-        Arc::ptr_eq(self.timeline, &stream.timeline)
     }
 
     /// The number of elements.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::context::Shared;
 use crate::driver::Address;
-use crate::pool::Loan;
+use crate::suballocator::Loan;
 use crate::timeline::{Epoch, Mark, Timeline};
 use crate::{Kind, Result};
 

@@ -10,6 +10,7 @@ mod slice;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
+use std::panic::Location;
 
 use bytemuck::Pod;
 pub use cursor::Cursor;
@@ -19,9 +20,10 @@ pub(crate) use memory::{Access, Memory, Origin};
 pub(crate) use region::Region;
 pub use slice::{Slice, SliceMut};
 
-use crate::{Error, Kind, Result};
+use crate::context::size_for;
+use crate::{Context, Error, Kind, Result};
 
-/// Elements in any [`Kind`] of memory, from a [`Context`](crate::Context) or a [`Pool`](crate::Pool).
+/// Elements in any [`Kind`] of memory, from a [`Context`] or a [`Pool`](crate::Pool).
 ///
 /// Its own methods block; a [`Stream`](crate::Stream) has those that do not. Dropping it frees it
 /// once no stream uses it. Only a buffer from a pool does not wait for that.
@@ -39,6 +41,28 @@ pub struct Buffer<T> {
     pub(crate) memory: Memory,
     len: usize,
     elements: PhantomData<[T]>,
+}
+
+impl Context {
+    /// Allocates `len` zeroed elements.
+    #[track_caller]
+    pub fn alloc<T: Pod>(&self, kind: Kind, len: usize) -> Result<Buffer<T>> {
+        let mut buffer = self.alloc_uninit(kind, len)?;
+        // The system's pages are zeroed already, and are better left untouched.
+        if kind != Kind::Host {
+            buffer.fill_bytes(0)?;
+        }
+        Ok(buffer)
+    }
+
+    /// Allocates `len` elements, with whatever bytes the memory last had.
+    #[track_caller]
+    pub fn alloc_uninit<T: Pod>(&self, kind: Kind, len: usize) -> Result<Buffer<T>> {
+        let (shared, kind, bytes) = (&self.0, self.0.actual(kind), size_for::<T>(len)?);
+        let address = shared.insist(kind, bytes, || shared.acquire(kind, bytes.max(1)))?;
+        shared.ledger.enter(address, bytes, kind, Location::caller());
+        Ok(Buffer::new(Memory::new(address, bytes, kind, Origin::Own(shared.clone())), len))
+    }
 }
 
 impl<T: Pod> Buffer<T> {

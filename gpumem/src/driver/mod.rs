@@ -1,9 +1,7 @@
-//! What the rest of the crate needs of a device.
+//! What the rest of the crate needs of a device. The host, `cuda` and `simulator` provide it.
 
-pub(crate) mod cuda;
 mod host;
 pub(crate) mod pages;
-pub(crate) mod simulated;
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -11,7 +9,7 @@ use std::os::fd::OwnedFd;
 
 pub(crate) use host::Host;
 
-use crate::{Error, Kind, Location, Result, Toward};
+use crate::{Error, Kind, Result};
 
 /// Every allocation starts at a multiple of this.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -24,6 +22,30 @@ pub(crate) struct StreamHandle(pub(crate) usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct EventHandle(pub(crate) usize);
+
+/// Where an address is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Location {
+    /// In ordinary host memory, or in no memory that the driver knows.
+    Host,
+    /// In page-locked host memory.
+    PageLocked,
+    /// On a device.
+    Device,
+    /// In managed memory.
+    Managed,
+}
+
+/// Where managed memory is to move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Toward {
+    /// The stream's device.
+    Device,
+    /// The host.
+    Host,
+}
 
 /// Why memory was not had.
 #[derive(Debug)]

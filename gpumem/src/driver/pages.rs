@@ -25,7 +25,7 @@ fn small(bytes: usize) -> Option<Layout> {
 }
 
 /// Zeroed memory for [`Kind::Host`](crate::Kind::Host).
-pub(super) fn allocate(bytes: usize) -> Result<Address, Refusal> {
+pub(crate) fn allocate(bytes: usize) -> Result<Address, Refusal> {
     let Some(layout) = small(bytes) else { return map(bytes) };
     // SAFETY: the size is not zero.
     let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
@@ -36,7 +36,7 @@ pub(super) fn allocate(bytes: usize) -> Result<Address, Refusal> {
 /// # Safety
 ///
 /// It came from [`allocate`], and nothing uses it any more.
-pub(super) unsafe fn free(memory: Range<Address>) -> Result<()> {
+pub(crate) unsafe fn free(memory: Range<Address>) -> Result<()> {
     // SAFETY: as the caller promises.
     unsafe {
         let Some(layout) = small(memory.len()) else { return unmap(memory) };
@@ -72,7 +72,7 @@ pub(super) fn map_locked(bytes: usize) -> Result<Address, Refusal> {
 /// # Safety
 ///
 /// It came from [`map`], and nothing uses it any more.
-pub(super) unsafe fn unmap(memory: Range<Address>) -> Result<()> {
+pub(crate) unsafe fn unmap(memory: Range<Address>) -> Result<()> {
     // SAFETY: as the caller promises.
     let unmapped = unsafe { munmap(pointer(memory.start), memory.len().max(1)) };
     unmapped.map_err(|error| Error::driver("unmap host memory", error))

@@ -12,13 +12,12 @@ use std::panic::Location;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-pub use report::{CallSite, Gauge, Report, Usage};
+pub use report::{Gauge, Report, Usage};
 pub use trace::Trace;
 
 use self::trace::{Action, Recorder};
 use crate::driver::Address;
-use crate::pool::Core;
-use crate::{Error, Kind, OutOfMemory, Result};
+use crate::{CallSite, Error, Kind, OutOfMemory, Result};
 
 /// Bytes now and at peak for each kind of memory, and where each live buffer was allocated.
 ///
@@ -46,7 +45,20 @@ struct Books {
     unpooled: HashMap<Address, Live>,
     /// All that the driver has given us, by its start.
     reservations: BTreeMap<Address, (Address, Kind)>,
-    pools: Vec<Weak<Core>>,
+    pools: Vec<Weak<dyn PoolBooks>>,
+}
+
+/// What a ledger asks of each of its context's pools. None of it is on an allocation's usual path.
+pub(crate) trait PoolBooks: Send + Sync {
+    fn kind(&self) -> Kind;
+
+    fn live(&self) -> Vec<Live>;
+
+    /// In bytes.
+    fn largest_free(&self) -> usize;
+
+    /// Waits until the streams are done with what was freed, and gives back all that it can.
+    fn flush(&self) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -189,13 +201,13 @@ impl Ledger {
         (address < end).then_some(kind)
     }
 
-    pub(crate) fn add_pool(&self, pool: &Arc<Core>) {
+    pub(crate) fn add_pool(&self, pool: Weak<dyn PoolBooks>) {
         let pools = &mut self.books().pools;
         pools.retain(|pool| pool.strong_count() > 0);
-        pools.push(Arc::downgrade(pool));
+        pools.push(pool);
     }
 
-    pub(crate) fn pools(&self) -> Vec<Arc<Core>> {
+    pub(crate) fn pools(&self) -> Vec<Arc<dyn PoolBooks>> {
         self.books().pools.iter().filter_map(Weak::upgrade).collect()
     }
 
@@ -204,13 +216,13 @@ impl Ledger {
         const SHOWN: usize = 5;
         let (report, pools) = (self.report(), self.pools());
         let rivals = Kind::ALL.iter().filter(|&&it| compete(it, kind)).map(|&it| report.of(it));
-        let alike = pools.iter().filter(|pool| compete(pool.kind, kind));
+        let alike = pools.iter().filter(|pool| compete(pool.kind(), kind));
         Error::OutOfMemory(Box::new(OutOfMemory {
             kind,
             asked,
             live: rivals.clone().map(|usage| usage.live.now).sum(),
             cached: rivals.map(|usage| usage.cached()).sum(),
-            largest_free: alike.map(|pool| pool.usage().largest_free).max().unwrap_or(0),
+            largest_free: alike.map(|pool| pool.largest_free()).max().unwrap_or(0),
             top: self.live().into_iter().filter(|it| compete(it.kind, kind)).take(SHOWN).collect(),
             cause,
         }))

@@ -1,22 +1,19 @@
 //! Stream-ordered pools.
 
-mod blocks;
-mod classes;
-mod core;
 #[cfg(feature = "verbs")]
 mod registration;
-mod reuse;
-mod supply;
 
 use std::panic::Location;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
-pub(crate) use self::core::{Core, Loan};
-use self::supply::{Growth, Supply};
+use crate::buffer::{Memory, Origin};
 use crate::context::size_for;
-use crate::{Buffer, Context, Error, Kind, Result, Stream};
+use crate::ledger::PoolBooks;
+use crate::suballocator::{Core, Growth, Supply};
+use crate::timeline::Timeline;
+use crate::{Buffer, Context, Error, Kind, PoolUsage, Result, Stream};
 
 /// Device or pinned memory that is had from the driver in large pieces, and given out and taken
 /// back in constant time. Clones are the same pool, and any thread may use it.
@@ -37,16 +34,11 @@ use crate::{Buffer, Context, Error, Kind, Result, Stream};
 #[derive(Clone, Debug)]
 pub struct Pool(Arc<Core>);
 
-/// What a [`Pool`] holds, in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PoolUsage {
-    /// What its live buffers asked for.
-    pub live: usize,
-    /// What it has from the driver.
-    pub reserved: usize,
-    /// Its largest free block.
-    pub largest_free: usize,
+impl Context {
+    /// Starts to describe a pool of [`Kind::Device`] or [`Kind::Pinned`] memory.
+    pub fn pool(&self, kind: Kind) -> PoolBuilder {
+        PoolBuilder::new(self.clone(), kind)
+    }
 }
 
 impl Pool {
@@ -61,7 +53,7 @@ impl Pool {
     #[inline]
     #[track_caller]
     pub fn alloc_uninit<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Ok(Buffer::new(self.0.allocate(size_for::<T>(len)?, None, Location::caller())?, len))
+        Ok(Buffer::new(self.allocate(size_for::<T>(len)?, None, Location::caller())?, len))
     }
 
     /// Allocates `len` elements in the order of a stream, which zeroes them.
@@ -81,7 +73,7 @@ impl Pool {
     pub fn alloc_uninit_on<T: Pod>(&self, stream: &Stream, len: usize) -> Result<Buffer<T>> {
         stream.check_context(&self.0.context)?;
         let (bytes, timeline) = (size_for::<T>(len)?, Some(&stream.timeline));
-        Ok(Buffer::new(self.0.allocate(bytes, timeline, Location::caller())?, len))
+        Ok(Buffer::new(self.allocate(bytes, timeline, Location::caller())?, len))
     }
 
     /// Gives the driver back what no buffer or stream is using, until at most `keep` bytes are
@@ -100,6 +92,17 @@ impl Pool {
     pub fn usage(&self) -> PoolUsage {
         self.0.usage()
     }
+
+    #[inline]
+    fn allocate(
+        &self,
+        bytes: usize,
+        stream: Option<&Arc<Timeline>>,
+        site: &'static Location<'static>,
+    ) -> Result<Memory> {
+        let (address, loan) = self.0.allocate(bytes, stream, site)?;
+        Ok(Memory::new(address, bytes, self.0.kind, Origin::Pool(loan)))
+    }
 }
 
 /// Settings for a [`Pool`].
@@ -114,7 +117,7 @@ pub struct PoolBuilder {
 }
 
 impl PoolBuilder {
-    pub(crate) fn new(context: Context, kind: Kind) -> Self {
+    fn new(context: Context, kind: Kind) -> Self {
         Self {
             context,
             kind,

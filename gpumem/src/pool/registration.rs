@@ -1,64 +1,23 @@
 //! Pools whose memory a NIC can use without registering it again.
 
-use std::ops::Range;
-use std::ptr::{self, NonNull};
-use std::sync::Arc;
-
 use bytemuck::Pod;
-use farside_verbs::{HostSlice, MemoryKind, ProtectionDomain, RemoteAccess, Segment};
+use farside_verbs::{HostSlice, ProtectionDomain, Segment};
 
 use super::PoolBuilder;
 use crate::buffer::{Origin, Region};
-use crate::context::Shared;
-use crate::driver::{Address, Refusal};
-use crate::{Buffer, Error, Kind, Result, Slice, SliceMut};
+use crate::{Buffer, Result, Slice, SliceMut};
 
 impl PoolBuilder {
     /// Registers each of the pool's segments with a NIC, once, when the pool grows by it. No buffer
     /// then spans two, and a segment is deregistered before it is freed.
     ///
     /// A peer that has been given a segment's key can read all of it. Device memory is of
-    /// [`Kind::Communication`] then, and needs a NIC that can register it by its address, which on
-    /// Linux takes `nvidia-peermem`.
+    /// [`Kind::Communication`](crate::Kind::Communication) then, and needs a NIC that can register
+    /// it by its address, which on Linux takes `nvidia-peermem`.
     pub fn register(mut self, domain: &ProtectionDomain) -> Self {
         self.domain = Some(domain.clone());
         self
     }
-}
-
-/// Frees a segment once the NIC has let go of it, which a clone of its `Segment` may put off.
-struct Owner {
-    context: Arc<Shared>,
-    kind: Kind,
-    memory: Range<Address>,
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        // SAFETY: it came from `acquire`, and the pool drops its segment only when it is unused.
-        unsafe { self.context.release(self.kind, self.memory.clone()) };
-    }
-}
-
-/// Takes over `memory`, which has just been acquired. On failure it is released.
-pub(super) fn register(
-    domain: &ProtectionDomain,
-    context: &Arc<Shared>,
-    kind: Kind,
-    memory: Range<Address>,
-) -> Result<Segment, Refusal> {
-    let start =
-        NonNull::new(ptr::with_exposed_provenance_mut(memory.start)).expect("it is not null");
-    let bytes = NonNull::slice_from_raw_parts(start, memory.len());
-    let seen = if kind.is_host_visible() { MemoryKind::Host } else { MemoryKind::Opaque };
-    let owner = Owner { context: context.clone(), kind, memory };
-    // SAFETY: `owner` keeps the memory. Peers cannot write it, and an opaque segment is given only
-    // to callers of the unsafe `Buffer::segment`.
-    let segment = unsafe { domain.register_raw(bytes, seen, RemoteAccess::READ, owner) };
-    segment.map_err(|error| match error {
-        farside_verbs::Error::MemoryLock { .. } => Refusal::Exhausted(error.to_string()),
-        error => Error::driver(format_args!("register a pool's {kind} memory"), error).into(),
-    })
 }
 
 impl<T: Pod> Buffer<T> {

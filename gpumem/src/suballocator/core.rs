@@ -9,10 +9,9 @@ use super::PoolUsage;
 use super::blocks::{BlockId, Blocks, Lane, State};
 use super::reuse::Reuse;
 use super::supply::Supply;
-use crate::buffer::{Memory, Origin};
 use crate::context::Shared;
 use crate::driver::{ALIGNMENT, Address, Refusal};
-use crate::ledger::Live;
+use crate::ledger::{Live, PoolBooks};
 use crate::timeline::{Epoch, Mark, Timeline};
 use crate::{Kind, Result};
 
@@ -24,7 +23,7 @@ const SEARCHED: usize = 128;
 
 #[derive(Debug)]
 pub(crate) struct Core {
-    pub(super) context: Arc<Shared>,
+    pub(crate) context: Arc<Shared>,
     pub(crate) kind: Kind,
     books: Mutex<Books>,
 }
@@ -44,26 +43,26 @@ pub(crate) struct Loan {
 }
 
 impl Core {
-    pub(super) fn new(context: Arc<Shared>, kind: Kind, supply: Supply) -> Arc<Self> {
+    pub(crate) fn new(context: Arc<Shared>, kind: Kind, supply: Supply) -> Arc<Self> {
         let books = Mutex::new(Books { blocks: Blocks::new(), reuse: Reuse::default(), supply });
         let core = Arc::new(Self { context, kind, books });
-        core.context.ledger.add_pool(&core);
+        core.context.ledger.add_pool(Arc::<Self>::downgrade(&core));
         core
     }
 
     #[inline]
-    pub(super) fn allocate(
+    pub(crate) fn allocate(
         self: &Arc<Self>,
         bytes: usize,
         stream: Option<&Arc<Timeline>>,
         site: Site,
-    ) -> Result<Memory> {
+    ) -> Result<(Address, Loan)> {
         let found = self.books().take(self, (bytes, stream, site), Blocks::find);
         let (block, address) = match found {
             Some(found) => found,
             None => self.allocate_slowly(bytes, stream, site)?,
         };
-        Ok(Memory::new(address, bytes, self.kind, Origin::Pool(Loan { pool: self.clone(), block })))
+        Ok((address, Loan { pool: self.clone(), block }))
     }
 
     /// First what other streams are done with; then new memory; then, waiting, all that was freed;
@@ -116,15 +115,11 @@ impl Core {
         pending.iter().try_for_each(Mark::wait)
     }
 
-    pub(super) fn trim(&self, keep: usize) -> Result<()> {
+    pub(crate) fn trim(&self, keep: usize) -> Result<()> {
         let Books { blocks, reuse, supply } = &mut *self.books();
         reuse.sweep(blocks, Lane::CLEAN)?;
         supply.trim(&self.context, blocks, keep);
         Ok(())
-    }
-
-    pub(crate) fn flush(&self) -> Result<()> {
-        self.wait_for_frees().and_then(|()| self.trim(0))
     }
 
     pub(crate) fn usage(&self) -> PoolUsage {
@@ -137,7 +132,18 @@ impl Core {
         }
     }
 
-    pub(crate) fn live(&self) -> Vec<Live> {
+    #[inline]
+    fn books(&self) -> MutexGuard<'_, Books> {
+        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PoolBooks for Core {
+    fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    fn live(&self) -> Vec<Live> {
         let books = self.books();
         let live = books.blocks.iter().filter(|(_, block)| block.state == State::Live);
         live.map(|(_, block)| Live {
@@ -150,9 +156,12 @@ impl Core {
         .collect()
     }
 
-    #[inline]
-    fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    fn largest_free(&self) -> usize {
+        self.usage().largest_free
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.wait_for_frees().and_then(|()| self.trim(0))
     }
 }
 

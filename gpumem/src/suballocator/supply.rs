@@ -24,7 +24,7 @@ const LONGEST_RANGE: usize = 1 << 40;
 const SEGMENTS: Range<usize> = 256 << 10..256 << 20;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Growth {
+pub(crate) enum Growth {
     Mapped(Mapping),
     Segments,
     /// Each buffer is a segment, of just its size.
@@ -32,7 +32,7 @@ pub(super) enum Growth {
 }
 
 #[derive(Debug)]
-pub(super) struct Supply {
+pub(crate) struct Supply {
     kind: Kind,
     growth: Growth,
     limit: usize,
@@ -49,7 +49,7 @@ pub(super) struct Supply {
 }
 
 impl Supply {
-    pub(super) fn new(kind: Kind, growth: Growth, limit: usize) -> Self {
+    pub(crate) fn new(kind: Kind, growth: Growth, limit: usize) -> Self {
         let (pieces, ranges, holes) = Default::default();
         Self {
             kind,
@@ -106,7 +106,7 @@ impl Supply {
         #[cfg(feature = "verbs")]
         if let Some(domain) = &self.domain {
             let segment =
-                super::registration::register(domain, context, self.kind, start..start + size)?;
+                super::segment::register(domain, context, self.kind, start..start + size)?;
             self.registrations.insert(start, segment);
         }
         self.pieces.insert(start, start + size);
@@ -281,7 +281,7 @@ impl Supply {
 #[cfg(feature = "verbs")]
 impl Supply {
     /// A registration cannot grow, so such a pool has segments.
-    pub(super) fn registered_in(mut self, domain: Option<ProtectionDomain>) -> Self {
+    pub(crate) fn registered_in(mut self, domain: Option<ProtectionDomain>) -> Self {
         if domain.is_some() && matches!(self.growth, Growth::Mapped(_)) {
             self.growth = Growth::Segments;
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use self::device::Device;
 use self::schedule::{Touch, Work};
-use super::{ALIGNMENT, StreamHandle};
+use crate::driver::{ALIGNMENT, StreamHandle};
 use crate::{Context, Error, Result, Settings, Stream};
 
 /// A pretended GPU that finds races. Clones are the same device.

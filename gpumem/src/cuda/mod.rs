@@ -15,7 +15,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING;
 
 use self::device::Device;
-use super::{Address, Driver, EventHandle, Mapping, Refusal, StreamHandle};
+use crate::driver::{Address, Driver, EventHandle, Mapping, Refusal, StreamHandle};
 use crate::{Context, Kind, Location, Result, Settings, Stream, Toward};
 
 impl Context {
