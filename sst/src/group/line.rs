@@ -25,7 +25,7 @@ impl Wire for Line {
 
     #[inline(always)]
     fn claim(&self, at: usize) {
-        self.0.claim(0, at);
+        self.0.prefetch(0, at);
     }
 
     #[inline(always)]

@@ -118,7 +118,7 @@ impl Replica {
     #[inline(always)]
     pub(super) fn expect_put(&mut self) {
         if let Some(at) = self.last_put.take() {
-            (0..self.frozen.len()).for_each(|peer| self.window.claim(peer, at));
+            (0..self.frozen.len()).for_each(|peer| self.window.prefetch(peer, at));
         }
     }
 

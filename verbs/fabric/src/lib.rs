@@ -27,17 +27,21 @@
 //! Most programs use this crate through `farside-sst` or `farside-msgpass`. The latter runs on
 //! anything that implements the traits in [`transport`].
 
-// What everything below is made of.
+#![deny(unsafe_code)]
+
+// What the layers are made of.
 mod driver;
 mod error;
 mod membarrier;
 mod peer;
 mod peer_map;
 mod settings;
+mod socket;
 mod sync;
 mod text;
 
 // The layers. Each uses only those above it.
+#[allow(unsafe_code)]
 mod progress;
 
 mod process;

@@ -86,7 +86,7 @@ pub(crate) struct Loss {
     pub(crate) peer: Peer,
     pub(crate) departure: Departure,
     pub(crate) exit_status: Option<u8>,
-    pub(crate) story: String,
+    pub(crate) description: String,
 }
 
 /// The nodes whose failure the program has been told of, or that it has given up by itself.
@@ -107,7 +107,7 @@ impl KnownFailures {
 impl PeerLost {
     pub(crate) fn new(loss: Loss, after: Option<Loss>, known_failures: &KnownFailures) -> Self {
         Self(Box::new(Details {
-            loss: Loss { story: printable(&loss.story), ..loss },
+            loss: Loss { description: printable(&loss.description), ..loss },
             after: after.map(|after| Self::new(after, None, known_failures)),
             notes: Vec::new(),
             known_failures: known_failures.clone(),
@@ -185,7 +185,7 @@ impl PeerLostExt for PeerLost {
 impl fmt::Display for PeerLost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { loss, after, notes, .. } = &*self.0;
-        f.write_str(&loss.story)?;
+        f.write_str(&loss.description)?;
         after.iter().try_for_each(|after| write!(f, ", after {after}"))?;
         notes.iter().try_for_each(|note| write!(f, "; {note}"))
     }

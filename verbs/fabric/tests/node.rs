@@ -1,4 +1,4 @@
-//! Joining, leaving and wire_up, with every node in this process.
+//! Joining, leaving and wire-up, with every node in this process.
 
 use std::env;
 use std::io::{Read, Write};
@@ -169,7 +169,7 @@ fn greet_as_versions_7_to_9(mut stream: TcpStream) {
 
 #[test]
 fn a_protocol_version_that_is_too_new_is_named_whichever_side_dials() {
-    const MESSAGE: &str = "it speaks protocol versions 7..=9 and this node speaks 2..=2";
+    const MESSAGE: &str = "it speaks protocol versions 7..=9 and this node speaks 3..=3";
     let newer = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let refusal = thread::scope(|scope| {
         scope.spawn(|| greet_as_versions_7_to_9(newer.accept().unwrap().0));

@@ -2,7 +2,7 @@
 //! through together, and it runs a connector for each peer.
 
 mod connector;
-mod greeting;
+mod transport;
 mod wire_up;
 
 pub use wire_up::WireUp;

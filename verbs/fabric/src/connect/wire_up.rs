@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connector::Connector;
-use super::greeting::Greeting;
+use super::transport::ConnectingTransport;
 use crate::error::During;
 use crate::job::Membership;
 use crate::job::control::{MAX_MESSAGE, Member, decode, encode};
@@ -123,7 +123,7 @@ impl<'a> WireUp<'a> {
             transports.into_iter().map(|(name, transport)| (name, Some(transport))).unzip();
         let (position, ()) = self.open_link(peer, &names, move |position| {
             let transport = unused[position].take().expect("each transport is started once");
-            Ok(Box::new(Greeting::new(transport, peer)?))
+            Ok(Box::new(ConnectingTransport::new(transport, peer)?))
         })?;
         Ok(position)
     }

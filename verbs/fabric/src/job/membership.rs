@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::job::control::{Farewell, Member, News, StatusHandler, encode};
+use crate::job::control::{DepartureNotice, Member, News, StatusHandler, encode};
 use crate::peer::Loss;
 use crate::peer_map::PeerMap;
 use crate::progress::{Interest, Poller, Signal};
@@ -32,7 +32,7 @@ pub struct Membership {
 #[derive(Debug)]
 struct Entry {
     member: Arc<Member>,
-    /// Set when we have said farewell to this member.
+    /// Set when we have told this member that we are going.
     withdrawn: Option<PeerLost>,
 }
 
@@ -118,7 +118,8 @@ impl Membership {
 
     /// The failure of a member, as we know it or else on the word of `reporter`.
     pub fn failure_of(&self, id: NodeId, how: Departure, reporter: NodeId) -> Option<PeerLost> {
-        let hearsay = Farewell::new(how, format!("has failed, as node {reporter} found"), None);
+        let hearsay =
+            DepartureNotice::new(how, format!("has failed, as node {reporter} found"), None);
         let known = self.lost(id).filter(|lost| lost.departure().is_failure());
         known.or_else(|| {
             let lost = self.entries.find(id)?.member.lost(hearsay);
@@ -180,16 +181,16 @@ impl Membership {
     ) -> PeerLost {
         let Entry { member, withdrawn } = self.entries.find_mut(id).expect("only members withdraw");
         let withdraw = || {
-            member.close(&self.label, Farewell::new(departure, ours, None));
-            member.lost(Farewell::new(departure, theirs, None))
+            member.close(&self.label, DepartureNotice::new(departure, ours, None));
+            member.lost(DepartureNotice::new(departure, theirs, None))
         };
         withdrawn.get_or_insert_with(withdraw).clone()
     }
 
     /// Tells the members that this could not be opened, and why.
     pub(crate) fn give_up(mut self, error: &dyn Display) {
-        let deed = format!("could not open {}: {error}", self.label);
-        self.close(&Farewell::new(Departure::Left, deed, self.first_failure()));
+        let reason = format!("could not open {}: {error}", self.label);
+        self.close(&DepartureNotice::new(Departure::Left, reason, self.first_failure()));
     }
 
     /// What to give as the reason for our going.
@@ -203,18 +204,21 @@ impl Membership {
         known.into_iter().min_by_key(|loss| self.is_removed(loss.peer.id()))
     }
 
-    fn close(&mut self, farewell: &Farewell) {
+    fn close(&mut self, notice: &DepartureNotice) {
         for entry in
             std::mem::take(&mut self.entries).iter().filter(|entry| entry.withdrawn.is_none())
         {
-            entry.member.close(&self.label, farewell.clone());
+            entry.member.close(&self.label, notice.clone());
         }
     }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        self.close(&Farewell::on_drop(format!("closed {}", self.label), self.first_failure()));
+        self.close(&DepartureNotice::on_drop(
+            format!("closed {}", self.label),
+            self.first_failure(),
+        ));
         lock(self.node.open_names()).remove(&self.label);
     }
 }

@@ -3,6 +3,8 @@
 //! The exiting thread's thread-locals are gone by then, and a `tracing` subscriber may need them.
 //! So whatever must be said here goes straight to standard error.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, Once, Weak};

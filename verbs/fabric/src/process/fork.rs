@@ -1,5 +1,7 @@
 //! What a forked child gets of its parent's nodes: errors, and none of their sockets.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::mem::{self, ManuallyDrop};

@@ -29,7 +29,7 @@ impl Pending {
     /// After a time-out the request is still in flight, and can be waited for again. After a
     /// failure, [`take_buffer`](Self::take_buffer) gives the buffer back.
     pub fn wait(&mut self, deadline: impl Into<Deadline>) -> Result<Option<Buffer>> {
-        let mut waiter = Waiter { request: self, bed: None };
+        let mut waiter = Waiter { request: self, wakers: None };
         let outcome = wait(&mut waiter, &mut deadline.into(), |Waiter { request, .. }| {
             request.router.take(request.token).map_or(Step::Idle, Step::Done)
         });
@@ -54,18 +54,18 @@ impl Drop for Pending {
 struct Waiter<'a> {
     request: &'a Pending,
     /// Made when the wait first sleeps.
-    bed: Option<(Poller, Arc<Signal>)>,
+    wakers: Option<(Poller, Arc<Signal>)>,
 }
 
 impl Waiter<'_> {
     fn try_arm(&mut self) -> Result<()> {
         let Pending { router, token } = self.request;
-        let (poller, signal) = match &self.bed {
-            Some(bed) => bed,
+        let (poller, signal) = match &self.wakers {
+            Some(wakers) => wakers,
             None => {
                 let (poller, signal) = (Poller::new()?, router.new_signal()?);
                 poller.watch(&*signal, Interest::Read)?;
-                self.bed.insert((poller, signal))
+                self.wakers.insert((poller, signal))
             }
         };
         poller.unwatch(router.channel());
@@ -87,6 +87,6 @@ impl Sleeper for Waiter<'_> {
     fn disarm(&mut self) {}
 
     fn descriptor(&self) -> BorrowedFd<'_> {
-        self.bed.as_ref().map_or(self.request.router.channel(), |(poller, _)| poller.as_fd())
+        self.wakers.as_ref().map_or(self.request.router.channel(), |(poller, _)| poller.as_fd())
     }
 }

@@ -94,7 +94,7 @@ pub unsafe trait Bulk: Transport {
     /// transfers with that peer may fail as a result.
     fn abort(&mut self, peer: Peer, token: Token);
 
-    /// False only if it is certain that `peer` will never again write to memory that it was granted.
+    /// False only if it is certain that `peer` will never again write to granted memory.
     ///
     /// A peer that seems to have died may only have lost its control connection. The endpoint asks
     /// this before it disconnects one, and on true it leaks what the peer was still writing.

@@ -117,7 +117,7 @@ impl Connecting<CloseOnFork> for ConnectingStream {
             return if stream.is_some() {
                 Ok(stream)
             } else {
-                self.mesh.check_room().map(|()| None)
+                self.mesh.check_spare_descriptor().map(|()| None)
             };
         };
         match dial.poll() {

@@ -126,9 +126,9 @@ impl RawWindow {
     /// Says that word `at` is about to be written. On shared memory its cache line then comes over
     /// meanwhile, though a peer that polls it soon takes it back.
     #[inline(always)]
-    pub fn claim(&self, position: usize, at: usize) {
+    pub fn prefetch(&self, position: usize, at: usize) {
         if let AnyWindowLink::Shm(link) = &self.peers[position].link {
-            link.claim(at);
+            link.prefetch(at);
         }
     }
 
@@ -289,9 +289,9 @@ impl Drop for RawWindow {
         }
         wait(self, &mut LINGER.into(), |window| {
             window.refresh();
-            let landing =
+            let unflushed =
                 (0..window.peers.len()).filter(|&n| window.poll_flush(n).is_ok_and(|f| !f));
-            if landing.count() == 0 { Step::Done(()) } else { Step::Idle }
+            if unflushed.count() == 0 { Step::Done(()) } else { Step::Idle }
         })
         .unwrap_or_else(|| {
             warn(format_args!(

@@ -28,7 +28,7 @@ pub(super) struct ShmWindowLink {
 
 impl ShmWindowLink {
     #[inline(always)]
-    pub(super) fn claim(&self, at: usize) {
+    pub(super) fn prefetch(&self, at: usize) {
         if let Some(word) = self.segment.outgoing.get(at) {
             prefetch_for_write(word);
         }

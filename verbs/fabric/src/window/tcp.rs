@@ -13,10 +13,11 @@ use std::sync::{Arc, Mutex};
 use nix::sys::socket::{Shutdown, shutdown};
 
 use crate::error::During;
-use crate::job::control::{decode, encode, receive_some, send_some};
+use crate::job::control::{decode, encode};
 use crate::job::tcp_thread::{Registration, SocketTask};
 use crate::process::CloseOnFork;
 use crate::progress::{Interest, Poller, Signal};
+use crate::socket::{receive_some, send_some};
 use crate::transport::connecting::{BoxConnecting, Connecting, ConnectingStream, Family, then};
 use crate::transport::tcp::Outgoing;
 use crate::window::link::{AnyWindowLink, WindowLink};

@@ -24,12 +24,13 @@ use serde::{Deserialize, Serialize};
 
 use super::key::{Key, Proof, random};
 use super::node_info::NodeInfo;
-use super::wire::{Wire, decode, encode, is_same_user};
+use super::wire::{Wire, decode, encode};
 use crate::NodeId;
+use crate::socket::is_same_user;
 use crate::text::printable;
 
 const MAGIC: [u8; 8] = *b"farside\0";
-const VERSIONS: RangeInclusive<u16> = 2..=2;
+const VERSIONS: RangeInclusive<u16> = 3..=3;
 /// The most that is read from someone who has proved nothing yet.
 const MAX_MESSAGE: usize = 1024;
 

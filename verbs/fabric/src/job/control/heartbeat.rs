@@ -2,16 +2,16 @@
 //!
 //! A link between hosts or containers can fail alone, so each end pings the other. Within one, only
 //! processes fail, and if all pinged all, an idle job of 64 would take a tenth of a core. So each
-//! node keeps a few sentries, and relieves the others. A sentry whose ping goes unanswered raises
-//! an alarm, and for a while all ping all again. So does a neighbour's departure, since it may have
-//! been a sentry, or have stopped half-way through its goodbyes.
+//! node keeps a few monitors, and tells the others not to ping it. A monitor whose ping goes
+//! unanswered raises an alarm, and for a while all ping all again. So does a neighbour's departure,
+//! since it may have been a monitor, or have stopped half-way through its goodbyes.
 
 use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::member::{Farewell, Member};
+use super::member::{DepartureNotice, Member};
 use super::mesh::{Mesh, News};
 use super::node_info::NodeInfo;
 use crate::{Deadline, Departure, Peer};
@@ -19,12 +19,12 @@ use crate::{Deadline, Departure, Peer};
 /// A member is suspected after this many unanswered pings. Counting pings, not time, lets a job
 /// that was suspended as a whole go on.
 const PINGS_PER_TIMEOUT: u32 = 4;
-/// A node with no more neighbours than this relieves none.
+/// A node with no more neighbours than this is pinged by them all.
 const FEW: usize = 8;
-const SENTRIES: usize = 2;
+const MONITORS: usize = 2;
 
 /// Those who ping a node for the rest.
-pub(super) type Sentries = [Peer; SENTRIES];
+pub(super) type Monitors = [Peer; MONITORS];
 
 pub(super) struct Heartbeat {
     timeout: Duration,
@@ -50,7 +50,7 @@ impl Heartbeat {
         let is_due = self.next.remaining(Instant::now()).is_zero();
         if mesh.take_change() || is_due {
             let neighbours = neighbours(mesh);
-            post_sentries(&neighbours);
+            assign_monitors(&neighbours);
             self.seen.extend(neighbours.iter().map(|member| member.peer()));
         }
         if is_due {
@@ -77,7 +77,7 @@ impl Heartbeat {
         let here = neighbours(mesh).iter().map(|member| member.peer()).collect();
         let mut is_in_doubt = !mem::replace(&mut self.seen, here).is_subset(&self.seen);
         for member in mesh.members().iter().filter(|member| member.fate().is_none()) {
-            let unanswered = member.ping(|sentry| self.alarm == 0 && self.seen.contains(&sentry));
+            let unanswered = member.ping(|monitor| self.alarm == 0 && self.seen.contains(&monitor));
             is_in_doubt |= unanswered > 0 && self.seen.contains(&member.peer());
             if unanswered >= PINGS_PER_TIMEOUT {
                 self.suspect(member);
@@ -98,8 +98,8 @@ impl Heartbeat {
              (FARSIDE_PEER_TIMEOUT sets the limit)"
         );
         member.dismiss(
-            Farewell::new(Departure::Suspected, ours, None),
-            Farewell::new(Departure::Suspected, theirs, None),
+            DepartureNotice::new(Departure::Suspected, ours, None),
+            DepartureNotice::new(Departure::Suspected, theirs, None),
         );
     }
 }
@@ -116,10 +116,10 @@ fn neighbours(mesh: &Mesh) -> Vec<Arc<Member>> {
     members
 }
 
-fn post_sentries(neighbours: &[Arc<Member>]) {
+fn assign_monitors(neighbours: &[Arc<Member>]) {
     let first = neighbours.first_chunk().filter(|_| neighbours.len() > FEW);
-    let sentries = first.map(|first: &[_; SENTRIES]| first.each_ref().map(|member| member.peer()));
+    let monitors = first.map(|first: &[_; MONITORS]| first.each_ref().map(|member| member.peer()));
     for (position, member) in neighbours.iter().enumerate() {
-        member.relieve(sentries.filter(|_| position >= SENTRIES));
+        member.set_monitors(monitors.filter(|_| position >= MONITORS));
     }
 }

@@ -1,24 +1,25 @@
 //! What one member has sent under one name.
 //!
 //! A name can be opened, closed and opened again, and the two ends do so at their own pace. Each
-//! opening sends messages and then exactly one farewell, so farewells tell the openings apart.
+//! opening sends messages and then exactly one departure notice, so notices tell the openings
+//! apart.
 
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::Farewell;
+use super::DepartureNotice;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Mail {
     Message(Vec<u8>),
-    Farewell(Farewell),
+    Departure(DepartureNotice),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Mailbox {
     queue: VecDeque<Mail>,
-    /// Openings that have closed here, whose farewells are still on their way.
+    /// Openings that have closed here, whose notices are still on their way.
     stale: u32,
 }
 
@@ -26,7 +27,7 @@ impl Mailbox {
     pub(super) fn deliver(&mut self, mail: Mail) {
         match (self.stale, mail) {
             (0, mail) => self.queue.push_back(mail),
-            (_, Mail::Farewell(_)) => self.stale -= 1,
+            (_, Mail::Departure(_)) => self.stale -= 1,
             (_, Mail::Message(_)) => {}
         }
     }
@@ -38,10 +39,10 @@ impl Mailbox {
         Some(message)
     }
 
-    /// The farewell to the present opening.
-    pub(super) fn farewell(&self) -> Option<&Farewell> {
+    /// The departure notice of the present opening.
+    pub(super) fn departure(&self) -> Option<&DepartureNotice> {
         self.queue.iter().find_map(|mail| match mail {
-            Mail::Farewell(farewell) => Some(farewell),
+            Mail::Departure(notice) => Some(notice),
             Mail::Message(_) => None,
         })
     }
@@ -65,14 +66,14 @@ mod tests {
     #[test]
     fn an_opening_sees_only_its_own_mail_whenever_the_last_one_closed() {
         for closed_after in 0..=3 {
-            let farewell = Mail::Farewell(Farewell::new(Departure::Left, "left", None));
-            let mut mail = [Mail::Message(vec![1]), farewell, Mail::Message(vec![2])].into_iter();
+            let notice = Mail::Departure(DepartureNotice::new(Departure::Left, "left", None));
+            let mut mail = [Mail::Message(vec![1]), notice, Mail::Message(vec![2])].into_iter();
             let mut mailbox = Mailbox::default();
             mail.by_ref().take(closed_after).for_each(|mail| mailbox.deliver(mail));
             mailbox.close();
             mail.for_each(|mail| mailbox.deliver(mail));
 
-            assert!(mailbox.farewell().is_none());
+            assert!(mailbox.departure().is_none());
             assert_eq!(mailbox.take_message(), Some(vec![2]));
             assert!(mailbox.is_empty());
         }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use super::handshake::Ticket;
-use super::heartbeat::Sentries;
+use super::heartbeat::Monitors;
 use super::key::random;
 use super::mailbox::{Mail, Mailbox};
 use super::mesh::News;
@@ -26,17 +26,17 @@ pub(crate) struct Member {
     /// Whether the program has removed it. It guards no other data.
     is_removed: AtomicBool,
     known_failures: KnownFailures,
-    line: Mutex<Line>,
+    link: Mutex<ControlLink>,
 }
 
 #[derive(Debug, Default)]
-struct Line {
+struct ControlLink {
     /// Until the member's fate is known.
     wire: Option<Wire>,
     unanswered_pings: u32,
     /// Who pings it in our stead, and who we have said pings us in its stead.
-    their_sentries: Option<Sentries>,
-    our_sentries: Option<Sentries>,
+    their_monitors: Option<Monitors>,
+    our_monitors: Option<Monitors>,
     has_raised_alarm: bool,
     said_goodbye: bool,
     tallies: [Tally; 2],
@@ -53,9 +53,9 @@ enum Message {
     Ping,
     Pong,
     /// If it would hear their alarm, the receiver need not ping the sender until then.
-    Relieve(Option<Sentries>),
+    Monitors(Option<Monitors>),
     Alarm,
-    Arrived(Rendezvous),
+    Arrived(SyncKind),
     Mail {
         name: String,
         mail: Mail,
@@ -69,12 +69,12 @@ enum Message {
         ticket: Ticket,
         answer: Vec<u8>,
     },
-    Goodbye(Farewell),
+    Goodbye(DepartureNotice),
 }
 
 /// Barriers and pairwise syncs are counted apart, so that one never satisfies the other.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) enum Rendezvous {
+pub(crate) enum SyncKind {
     Sync,
     Barrier,
 }
@@ -83,40 +83,44 @@ pub(crate) enum Rendezvous {
 struct Tally {
     /// Whether we have announced an arrival that is not yet complete.
     announced: bool,
-    /// The member's arrivals that no rendezvous has used yet.
+    /// The member's arrivals that no barrier or sync has used yet.
     theirs: u64,
 }
 
 /// Why the sender is going, from the job or from one window, table or endpoint.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Farewell {
+pub(crate) struct DepartureNotice {
     departure: Departure,
     /// What the sender did, as the rest of a sentence that starts with its name.
-    deed: String,
+    reason: String,
     exit_status: Option<u8>,
     after: Option<Loss>,
 }
 
-impl Farewell {
-    pub(crate) fn new(departure: Departure, deed: impl Into<String>, after: Option<Loss>) -> Self {
-        /// A deed may quote a user's error, and must fit a control message.
+impl DepartureNotice {
+    pub(crate) fn new(
+        departure: Departure,
+        reason: impl Into<String>,
+        after: Option<Loss>,
+    ) -> Self {
+        /// A reason may quote a user's error, and must fit a control message.
         const LONGEST: usize = 4096;
-        let deed = deed.into().chars().take(LONGEST).collect();
-        Self { departure, deed, exit_status: None, after }
+        let reason = reason.into().chars().take(LONGEST).collect();
+        Self { departure, reason, exit_status: None, after }
     }
 
-    /// The farewell of a node whose process exits without dropping it.
+    /// The notice of a node whose process exits without dropping it.
     pub(crate) fn on_exit(status: u8, after: Option<Loss>) -> Self {
-        let deed = format!("exited with status {status} without leaving the job");
-        Self { exit_status: Some(status), ..Self::new(Departure::Exited, deed, after) }
+        let reason = format!("exited with status {status} without leaving the job");
+        Self { exit_status: Some(status), ..Self::new(Departure::Exited, reason, after) }
     }
 
-    /// The farewell of something that is being dropped.
-    pub(crate) fn on_drop(deed: impl Into<String>, after: Option<Loss>) -> Self {
+    /// The notice of something that is being dropped.
+    pub(crate) fn on_drop(reason: impl Into<String>, after: Option<Loss>) -> Self {
         if std::thread::panicking() {
             Self::new(Departure::Exited, "panicked", after)
         } else {
-            Self::new(Departure::Left, deed, after)
+            Self::new(Departure::Left, reason, after)
         }
     }
 }
@@ -124,9 +128,10 @@ impl Farewell {
 impl Member {
     pub(super) fn new(info: NodeInfo, wire: Wire, known_failures: KnownFailures) -> Result<Self> {
         let last_ticket = u128::from_le_bytes(random()?);
-        let line = Mutex::new(Line { wire: Some(wire), last_ticket, ..Line::default() });
+        let link =
+            Mutex::new(ControlLink { wire: Some(wire), last_ticket, ..ControlLink::default() });
         let (fate, is_removed) = Default::default();
-        Ok(Self { info, fate, is_removed, known_failures, line })
+        Ok(Self { info, fate, is_removed, known_failures, link })
     }
 
     pub(crate) fn is_removed(&self) -> bool {
@@ -147,13 +152,13 @@ impl Member {
         self.fate.get()
     }
 
-    /// Puts the member's name to a farewell.
-    pub(crate) fn lost(&self, farewell: Farewell) -> PeerLost {
-        let Farewell { departure, deed, exit_status, after } = farewell;
+    /// Puts the member's name to a notice.
+    pub(crate) fn lost(&self, notice: DepartureNotice) -> PeerLost {
+        let DepartureNotice { departure, reason, exit_status, after } = notice;
         let NodeInfo { peer, pid, host, .. } = &self.info;
-        let story = format!("{peer} (pid {pid} on {host}) {deed}");
+        let description = format!("{peer} (pid {pid} on {host}) {reason}");
         PeerLost::new(
-            Loss { peer: *peer, departure, exit_status, story },
+            Loss { peer: *peer, departure, exit_status, description },
             after,
             &self.known_failures,
         )
@@ -161,87 +166,87 @@ impl Member {
 
     /// Reads and writes what the socket allows, and says whom that concerns.
     pub(super) fn serve(&self, status_handlers: &StatusHandlers) -> Option<News> {
-        let mut line = lock(&self.line);
+        let mut link = lock(&self.link);
         let mut news = None;
-        let farewell = loop {
-            match line.receive() {
+        let notice = loop {
+            match link.receive() {
                 Ok(None) => return news,
-                Ok(Some(Message::Ping)) => line.send(&Message::Pong),
+                Ok(Some(Message::Ping)) => link.send(&Message::Pong),
                 Ok(Some(Message::Pong)) => {}
-                Ok(Some(Message::Relieve(sentries))) => line.their_sentries = sentries,
-                Ok(Some(Message::Alarm)) => line.has_raised_alarm = true,
+                Ok(Some(Message::Monitors(monitors))) => link.their_monitors = monitors,
+                Ok(Some(Message::Alarm)) => link.has_raised_alarm = true,
                 Ok(Some(Message::Arrived(kind))) => {
-                    line.tallies[kind as usize].theirs += 1;
+                    link.tallies[kind as usize].theirs += 1;
                     news = news.max(Some(News::Any));
                 }
                 Ok(Some(Message::Mail { name, mail })) => {
-                    let leaving = matches!(mail, Mail::Farewell(_));
+                    let leaving = matches!(mail, Mail::Departure(_));
                     news = news.max(Some(if leaving { News::Departure } else { News::Any }));
-                    line.with_mailbox(&name, |mailbox| mailbox.deliver(mail));
+                    link.with_mailbox(&name, |mailbox| mailbox.deliver(mail));
                 }
                 Ok(Some(Message::Question { name, ticket, question })) => {
                     let answer = status_handlers.answer(&name, self.peer(), &question);
-                    line.send(&Message::Answer { ticket, answer });
+                    link.send(&Message::Answer { ticket, answer });
                 }
                 Ok(Some(Message::Answer { ticket, answer })) => {
-                    line.answers.entry(ticket).and_modify(|slot| *slot = Some(answer));
+                    link.answers.entry(ticket).and_modify(|slot| *slot = Some(answer));
                     news = news.max(Some(News::Any));
                 }
-                Ok(Some(Message::Goodbye(farewell))) => break farewell,
-                Err(_) if line.said_goodbye => {
-                    break Farewell::new(Departure::Left, "saw this node off", None);
+                Ok(Some(Message::Goodbye(notice))) => break notice,
+                Err(_) if link.said_goodbye => {
+                    break DepartureNotice::new(Departure::Left, "saw this node off", None);
                 }
                 Err(error) => break broken(&error),
             }
         };
-        self.end(&mut line, farewell);
+        self.end(&mut link, notice);
         Some(News::Departure)
     }
 
-    /// Pings the member unless we can rely on its sentries, and says how many pings in a row it had
+    /// Pings the member unless we can rely on its monitors, and says how many pings in a row it had
     /// left unanswered.
     pub(super) fn ping(&self, can_rely_on: impl Fn(Peer) -> bool) -> u32 {
-        let mut line = lock(&self.line);
-        let unanswered = line.unanswered_pings;
-        if unanswered > 0 || !line.their_sentries.into_iter().flatten().any(can_rely_on) {
-            line.send(&Message::Ping);
-            line.unanswered_pings += 1;
+        let mut link = lock(&self.link);
+        let unanswered = link.unanswered_pings;
+        if unanswered > 0 || !link.their_monitors.into_iter().flatten().any(can_rely_on) {
+            link.send(&Message::Ping);
+            link.unanswered_pings += 1;
         }
         unanswered
     }
 
-    pub(super) fn relieve(&self, sentries: Option<Sentries>) {
-        let mut line = lock(&self.line);
-        if std::mem::replace(&mut line.our_sentries, sentries) != sentries {
-            line.send(&Message::Relieve(sentries));
+    pub(super) fn set_monitors(&self, monitors: Option<Monitors>) {
+        let mut link = lock(&self.link);
+        if std::mem::replace(&mut link.our_monitors, monitors) != monitors {
+            link.send(&Message::Monitors(monitors));
         }
     }
 
     pub(super) fn alarm(&self) {
-        lock(&self.line).send(&Message::Alarm);
+        lock(&self.link).send(&Message::Alarm);
     }
 
     pub(super) fn take_alarm(&self) -> bool {
-        std::mem::take(&mut lock(&self.line).has_raised_alarm)
+        std::mem::take(&mut lock(&self.link).has_raised_alarm)
     }
 
     /// Asks the member to hang up, which it does once it has read all that we sent.
-    pub(super) fn say_goodbye(&self, farewell: Farewell) {
-        let mut line = lock(&self.line);
-        line.said_goodbye = true;
-        line.send(&Message::Goodbye(farewell));
+    pub(super) fn say_goodbye(&self, notice: DepartureNotice) {
+        let mut link = lock(&self.link);
+        link.said_goodbye = true;
+        link.send(&Message::Goodbye(notice));
     }
 
     /// Hangs up on the member. `ours` is what it reads; `theirs` is what callers here are told.
-    pub(super) fn dismiss(&self, ours: Farewell, theirs: Farewell) {
-        let mut line = lock(&self.line);
-        line.send(&Message::Goodbye(ours));
-        self.end(&mut line, theirs);
+    pub(super) fn dismiss(&self, ours: DepartureNotice, theirs: DepartureNotice) {
+        let mut link = lock(&self.link);
+        link.send(&Message::Goodbye(ours));
+        self.end(&mut link, theirs);
     }
 
-    fn end(&self, line: &mut Line, farewell: Farewell) {
-        if let Some(wire) = line.wire.take() {
-            let lost = self.fate.get_or_init(|| self.lost(farewell));
+    fn end(&self, link: &mut ControlLink, notice: DepartureNotice) {
+        if let Some(wire) = link.wire.take() {
+            let lost = self.fate.get_or_init(|| self.lost(notice));
             if lost.departure().is_failure() {
                 tracing::warn!("{lost}");
             }
@@ -249,52 +254,52 @@ impl Member {
         }
     }
 
-    /// Announces our arrival, unless a rendezvous that failed already has.
-    pub(crate) fn arrive(&self, kind: Rendezvous) {
-        let mut line = lock(&self.line);
-        if !std::mem::replace(&mut line.tallies[kind as usize].announced, true) {
-            line.send(&Message::Arrived(kind));
+    /// Announces our arrival, unless a barrier or sync that failed already has.
+    pub(crate) fn arrive(&self, kind: SyncKind) {
+        let mut link = lock(&self.link);
+        if !std::mem::replace(&mut link.tallies[kind as usize].announced, true) {
+            link.send(&Message::Arrived(kind));
         }
     }
 
-    pub(crate) fn has_arrived(&self, kind: Rendezvous) -> bool {
-        lock(&self.line).tallies[kind as usize].theirs > 0
+    pub(crate) fn has_arrived(&self, kind: SyncKind) -> bool {
+        lock(&self.link).tallies[kind as usize].theirs > 0
     }
 
-    pub(crate) fn complete(&self, kind: Rendezvous) {
-        let tally = &mut lock(&self.line).tallies[kind as usize];
+    pub(crate) fn complete(&self, kind: SyncKind) {
+        let tally = &mut lock(&self.link).tallies[kind as usize];
         *tally = Tally { announced: false, theirs: tally.theirs.saturating_sub(1) };
     }
 
     pub(crate) fn send(&self, name: &str, message: Vec<u8>) {
-        lock(&self.line)
+        lock(&self.link)
             .send(&Message::Mail { name: name.to_owned(), mail: Mail::Message(message) });
     }
 
     pub(crate) fn take_message(&self, name: &str) -> Option<Vec<u8>> {
-        lock(&self.line).with_mailbox(name, Mailbox::take_message)
+        lock(&self.link).with_mailbox(name, Mailbox::take_message)
     }
 
     /// Whether the member has closed `name`, or left the job.
     pub(crate) fn gone_from(&self, name: &str) -> Option<PeerLost> {
-        let mut line = lock(&self.line);
-        let farewell = line.with_mailbox(name, |mailbox| mailbox.farewell().cloned());
-        farewell.map(|farewell| self.lost(farewell)).or_else(|| self.fate().cloned())
+        let mut link = lock(&self.link);
+        let notice = link.with_mailbox(name, |mailbox| mailbox.departure().cloned());
+        notice.map(|notice| self.lost(notice)).or_else(|| self.fate().cloned())
     }
 
     /// Ends our opening of `name`. To be called once for each.
-    pub(crate) fn close(&self, name: &str, farewell: Farewell) {
-        let mut line = lock(&self.line);
-        line.send(&Message::Mail { name: name.to_owned(), mail: Mail::Farewell(farewell) });
-        line.with_mailbox(name, Mailbox::close);
+    pub(crate) fn close(&self, name: &str, notice: DepartureNotice) {
+        let mut link = lock(&self.link);
+        link.send(&Message::Mail { name: name.to_owned(), mail: Mail::Departure(notice) });
+        link.with_mailbox(name, Mailbox::close);
     }
 
     /// Puts a question to the member's status handler for `name`. End it with `take_answer`.
     pub(crate) fn ask(&self, name: &str, question: &[u8]) -> Ticket {
-        let mut line = lock(&self.line);
-        let ticket = line.issue_ticket();
-        line.answers.insert(ticket, None);
-        line.send(&Message::Question {
+        let mut link = lock(&self.link);
+        let ticket = link.issue_ticket();
+        link.answers.insert(ticket, None);
+        link.send(&Message::Question {
             name: name.to_owned(),
             ticket,
             question: question.to_vec(),
@@ -303,47 +308,47 @@ impl Member {
     }
 
     pub(crate) fn has_answered(&self, ticket: Ticket) -> bool {
-        matches!(lock(&self.line).answers.get(&ticket), Some(Some(_)))
+        matches!(lock(&self.link).answers.get(&ticket), Some(Some(_)))
     }
 
     pub(crate) fn take_answer(&self, ticket: Ticket) -> Option<Vec<u8>> {
-        lock(&self.line).answers.remove(&ticket)?
+        lock(&self.link).answers.remove(&ticket)?
     }
 
     pub(crate) fn expect_stream(&self) -> Ticket {
-        let mut line = lock(&self.line);
-        let ticket = line.issue_ticket();
-        line.streams.insert(ticket, None);
+        let mut link = lock(&self.link);
+        let ticket = link.issue_ticket();
+        link.streams.insert(ticket, None);
         ticket
     }
 
     pub(super) fn expects_stream(&self, ticket: Ticket) -> bool {
-        matches!(lock(&self.line).streams.get(&ticket), Some(None))
+        matches!(lock(&self.link).streams.get(&ticket), Some(None))
     }
 
     pub(super) fn deliver_stream(&self, ticket: Ticket, socket: CloseOnFork) {
-        lock(&self.line).streams.entry(ticket).and_modify(|slot| *slot = Some(socket));
+        lock(&self.link).streams.entry(ticket).and_modify(|slot| *slot = Some(socket));
     }
 
     pub(crate) fn take_stream(&self, ticket: Ticket) -> Option<CloseOnFork> {
-        lock(&self.line).streams.get_mut(&ticket)?.take()
+        lock(&self.link).streams.get_mut(&ticket)?.take()
     }
 
     pub(crate) fn forget_stream(&self, ticket: Ticket) {
-        lock(&self.line).streams.remove(&ticket);
+        lock(&self.link).streams.remove(&ticket);
     }
 }
 
-fn broken(error: &io::Error) -> Farewell {
+fn broken(error: &io::Error) -> DepartureNotice {
     match error.kind() {
         io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
-            Farewell::new(Departure::Exited, "died without leaving the job", None)
+            DepartureNotice::new(Departure::Exited, "died without leaving the job", None)
         }
-        _ => Farewell::new(Departure::Suspected, format!("cannot be heard: {error}"), None),
+        _ => DepartureNotice::new(Departure::Suspected, format!("cannot be heard: {error}"), None),
     }
 }
 
-impl Line {
+impl ControlLink {
     fn issue_ticket(&mut self) -> Ticket {
         self.last_ticket = self.last_ticket.wrapping_add(1);
         Ticket(self.last_ticket)

@@ -11,9 +11,9 @@ use farside_verbs::Origin;
 
 use super::handshake::{Answer, Dial, DialError, OTHER_USER, Purpose, Request, Verdict};
 use super::key::Key;
-use super::member::{Farewell, Member};
+use super::member::{DepartureNotice, Member};
 use super::node_info::NodeInfo;
-use super::service::Token;
+use super::service::PollToken;
 use super::status::{StatusHandler, StatusHandlers};
 use super::wire::Wire;
 use crate::error::During;
@@ -33,12 +33,12 @@ pub(crate) struct Mesh {
     pub(super) status_handlers: StatusHandlers,
     /// Wakes the service thread.
     pub(super) nudge: Signal,
-    roll: Mutex<Roll>,
+    table: Mutex<MemberTable>,
     subscribers: Mutex<Vec<(News, Weak<Signal>)>>,
 }
 
 #[derive(Debug, Default)]
-struct Roll {
+struct MemberTable {
     /// A member that is gone stays until it is removed or its id rejoins.
     members: BTreeMap<NodeId, Arc<Member>>,
     dialling: BTreeSet<NodeId>,
@@ -51,23 +51,23 @@ struct Roll {
     closed: bool,
 }
 
-struct RollGuard<'a> {
+struct TableGuard<'a> {
     /// First, so that it is unlocked first.
-    roll: MutexGuard<'a, Roll>,
+    table: MutexGuard<'a, MemberTable>,
     _no_fork: RwLockReadGuard<'static, ()>,
 }
 
-impl Deref for RollGuard<'_> {
-    type Target = Roll;
+impl Deref for TableGuard<'_> {
+    type Target = MemberTable;
 
-    fn deref(&self) -> &Roll {
-        &self.roll
+    fn deref(&self) -> &MemberTable {
+        &self.table
     }
 }
 
-impl DerefMut for RollGuard<'_> {
-    fn deref_mut(&mut self) -> &mut Roll {
-        &mut self.roll
+impl DerefMut for TableGuard<'_> {
+    fn deref_mut(&mut self) -> &mut MemberTable {
+        &mut self.table
     }
 }
 
@@ -80,7 +80,7 @@ pub(crate) enum News {
 
 impl Mesh {
     pub(super) fn new(info: NodeInfo, key: Key) -> Result<Self> {
-        let (known_failures, status_handlers, roll, subscribers) = Default::default();
+        let (known_failures, status_handlers, table, subscribers) = Default::default();
         let (origin, poller, nudge) = (Origin::here(), Poller::new()?, Signal::new()?);
         Ok(Self {
             info,
@@ -90,19 +90,19 @@ impl Mesh {
             poller,
             status_handlers,
             nudge,
-            roll,
+            table,
             subscribers,
         })
     }
 
     /// Whether to admit a launch's ranks.
     pub(crate) fn set_forming(&self, is_forming: bool) {
-        self.roll().is_forming = is_forming;
+        self.table().is_forming = is_forming;
     }
 
     /// A forked child may still read it, so no fork finds it locked.
-    fn roll(&self) -> RollGuard<'_> {
-        RollGuard { _no_fork: hold_off_forks(), roll: lock(&self.roll) }
+    fn table(&self) -> TableGuard<'_> {
+        TableGuard { _no_fork: hold_off_forks(), table: lock(&self.table) }
     }
 
     /// Lets `handler` answer for `name`, for as long as it lives.
@@ -113,17 +113,17 @@ impl Mesh {
 
     pub(crate) fn member(&self, id: NodeId) -> Result<Arc<Member>> {
         check_origin(self.origin)?;
-        self.roll().members.get(&id).cloned().ok_or(Error::UnknownNode(id))
+        self.table().members.get(&id).cloned().ok_or(Error::UnknownNode(id))
     }
 
     /// In the order of their ids.
     pub(crate) fn members(&self) -> Vec<Arc<Member>> {
-        self.roll().members.values().cloned().collect()
+        self.table().members.values().cloned().collect()
     }
 
     /// Whether a member has come since the last call.
     pub(super) fn take_change(&self) -> bool {
-        std::mem::take(&mut self.roll().has_grown)
+        std::mem::take(&mut self.table().has_grown)
     }
 
     /// A failure that the application has not dealt with by removing the node.
@@ -133,11 +133,11 @@ impl Mesh {
 
     pub(crate) fn remove(&self, id: NodeId) -> Result<()> {
         check_origin(self.origin)?;
-        let member = self.roll().members.remove(&id).ok_or(Error::UnknownNode(id))?;
+        let member = self.table().members.remove(&id).ok_or(Error::UnknownNode(id))?;
         member.note_removal();
         member.dismiss(
-            Farewell::new(Departure::Removed, format!("removed {}", self.info.peer), None),
-            Farewell::new(Departure::Removed, "was removed from the job", None),
+            DepartureNotice::new(Departure::Removed, format!("removed {}", self.info.peer), None),
+            DepartureNotice::new(Departure::Removed, "was removed from the job", None),
         );
         self.announce(News::Departure);
         Ok(())
@@ -145,35 +145,35 @@ impl Mesh {
 
     /// Admits nobody from now on, and gives the members.
     pub(super) fn close(&self) -> Vec<Arc<Member>> {
-        self.roll().closed = true;
+        self.table().closed = true;
         self.members()
     }
 
     /// Leaves a job that could not form, and tells those who had come why.
     pub(crate) fn give_up(&self, error: &Error) {
-        let farewell = Farewell::new(Departure::Left, format!("gave up: {error}"), None);
-        self.close().iter().for_each(|member| member.say_goodbye(farewell.clone()));
+        let notice = DepartureNotice::new(Departure::Left, format!("gave up: {error}"), None);
+        self.close().iter().for_each(|member| member.say_goodbye(notice.clone()));
     }
 
     /// Why the last caller was turned away, which often explains a node that never arrives.
     pub(crate) fn last_refusal(&self) -> Option<String> {
-        self.roll().last_refusal.clone()
+        self.table().last_refusal.clone()
     }
 
     pub(super) fn note_refusal(&self, caller: Option<IpAddr>, reason: &str) {
         let caller = caller.map_or("this host".to_owned(), |ip| ip.to_string());
         let refusal = format!("a caller from {caller} was turned away: {reason}");
         tracing::debug!("{refusal}");
-        self.roll().last_refusal = Some(refusal);
+        self.table().last_refusal = Some(refusal);
     }
 
     pub(super) fn note_starvation(&self) {
-        self.roll().is_starved = true;
+        self.table().is_starved = true;
     }
 
     /// For one who awaits a caller: fails if there is no descriptor to accept it with.
-    pub(crate) fn check_room(&self) -> Result<()> {
-        if std::mem::take(&mut self.roll().is_starved) {
+    pub(crate) fn check_spare_descriptor(&self) -> Result<()> {
+        if std::mem::take(&mut self.table().is_starved) {
             let spare = self.nudge.as_fd().try_clone_to_owned().map(drop);
             // To accept again, or to note again that it cannot.
             self.nudge.raise();
@@ -189,12 +189,12 @@ impl Mesh {
         address: SocketAddr,
         purpose: Purpose,
     ) -> io::Result<Option<Call<'_>>> {
-        let mut roll = self.roll();
-        if roll.live(id).is_some() {
+        let mut table = self.table();
+        if table.live(id).is_some() {
             return Ok(None);
         }
         let dial = Dial::tcp(address, &self.key, self.request(id, purpose))?;
-        roll.dialling.insert(id);
+        table.dialling.insert(id);
         Ok(Some(Call { mesh: self, id, address, dial: Some(dial) }))
     }
 
@@ -214,8 +214,8 @@ impl Mesh {
     pub(super) fn admit(&self, answer: Answer, request: Request, from: Option<IpAddr>) {
         let Request { caller, callee, purpose } = request;
         let (us, them) = (self.info.peer.id(), caller.peer.id());
-        let mut roll = self.roll();
-        let known = roll.live(them).cloned();
+        let mut table = self.table();
+        let known = table.live(them).cloned();
         let duplicate = known.as_ref().is_some_and(|known| known.peer() != caller.peer);
         let is_twin = duplicate && known.iter().any(|it| !it.info.shares_process_with(&caller));
         let verdict = match (purpose, &known) {
@@ -225,14 +225,14 @@ impl Mesh {
             _ if self.key.is_blank() && from.is_none() && !answer.is_same_user() => {
                 Verdict::Refused(OTHER_USER.to_owned())
             }
-            (Purpose::Launch, _) if roll.closed => Verdict::Later,
-            _ if roll.closed => Verdict::Refused("it is leaving the job".to_owned()),
+            (Purpose::Launch, _) if table.closed => Verdict::Later,
+            _ if table.closed => Verdict::Refused("it is leaving the job".to_owned()),
             _ if caller.is_of_another_job_than(&self.info) => Verdict::Refused(
                 "the two are in different jobs; give each job its own FARSIDE_ROOT, or all ranks \
                  of one job the same FARSIDE_JOB"
                     .to_owned(),
             ),
-            (Purpose::Launch, _) if !roll.is_forming && !is_twin && callee == us => Verdict::Later,
+            (Purpose::Launch, _) if !table.is_forming && !is_twin && callee == us => Verdict::Later,
             _ if them == us || duplicate => {
                 Verdict::Refused(format!("the job already has a node {them}"))
             }
@@ -243,7 +243,7 @@ impl Mesh {
             (Purpose::Stream(_), _) => Verdict::Refused("it expects no such stream".to_owned()),
             // When two nodes dial each other, the call from the higher id is kept.
             (_, Some(_)) => Verdict::Crossed,
-            (_, None) if us > them && roll.dialling.contains(&them) => Verdict::Crossed,
+            (_, None) if us > them && table.dialling.contains(&them) => Verdict::Crossed,
             (_, None) => Verdict::Welcome(self.info.clone()),
         };
         // A caller that has hung up meanwhile needs no more.
@@ -253,12 +253,12 @@ impl Mesh {
                 member.deliver_stream(ticket, wire.into_socket());
             }
             (Verdict::Welcome(_), ..) => {
-                if let Err(error) = self.enrol(&mut roll, caller, from, wire) {
-                    roll.last_refusal = Some(error.to_string());
+                if let Err(error) = self.enrol(&mut table, caller, from, wire) {
+                    table.last_refusal = Some(error.to_string());
                 }
             }
             (Verdict::Refused(reason), ..) => {
-                drop(roll);
+                drop(table);
                 return self.note_refusal(from, &reason);
             }
             (Verdict::Crossed | Verdict::Later | Verdict::Referral(_), ..) => return,
@@ -268,7 +268,7 @@ impl Mesh {
 
     fn enrol(
         &self,
-        roll: &mut Roll,
+        table: &mut MemberTable,
         mut info: NodeInfo,
         at: Option<IpAddr>,
         wire: Wire,
@@ -278,9 +278,9 @@ impl Mesh {
             info.address.set_ip(ip.to_canonical());
         }
         let id = info.peer.id();
-        self.poller.watch_as(&wire, Interest::Both, Token::Member(id).into())?;
-        roll.members.insert(id, Arc::new(Member::new(info, wire, self.known_failures.clone())?));
-        roll.has_grown = true;
+        self.poller.watch_as(&wire, Interest::Both, PollToken::Member(id).into())?;
+        table.members.insert(id, Arc::new(Member::new(info, wire, self.known_failures.clone())?));
+        table.has_grown = true;
         Ok(())
     }
 
@@ -312,9 +312,9 @@ impl Mesh {
         sleep: Sleep,
         mut check: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let mut listener = Listener { signal: self.subscribe(News::Any)?, sleep };
-        wait(&mut listener, deadline, |listener| {
-            if !listener.signal.take() && sleep == Sleep::UntilWoken {
+        let mut sleeper = NewsSleeper { signal: self.subscribe(News::Any)?, sleep };
+        wait(&mut sleeper, deadline, |sleeper| {
+            if !sleeper.signal.take() && sleep == Sleep::UntilWoken {
                 return Step::Idle;
             }
             check().transpose().map_or(Step::Idle, Step::Done)
@@ -323,7 +323,7 @@ impl Mesh {
     }
 }
 
-impl Roll {
+impl MemberTable {
     fn live(&self, id: NodeId) -> Option<&Arc<Member>> {
         self.members.get(&id).filter(|member| member.fate().is_none())
     }
@@ -347,7 +347,7 @@ impl Call<'_> {
             return Ok(false);
         };
         let at = Some(self.address.ip());
-        (self.mesh.enrol(&mut self.mesh.roll(), info, at, dial.into_wire()))
+        (self.mesh.enrol(&mut self.mesh.table(), info, at, dial.into_wire()))
             .map_err(|error| DialError::Refused(error.to_string()))?;
         self.mesh.announce(News::Any);
         Ok(true)
@@ -356,16 +356,16 @@ impl Call<'_> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.mesh.roll().dialling.remove(&self.id);
+        self.mesh.table().dialling.remove(&self.id);
     }
 }
 
-struct Listener {
+struct NewsSleeper {
     signal: Arc<Signal>,
     sleep: Sleep,
 }
 
-impl Sleeper for Listener {
+impl Sleeper for NewsSleeper {
     fn spins(&self) -> bool {
         // The answer comes through the service thread, which may need this core.
         false

@@ -14,10 +14,10 @@ mod wire;
 
 pub(crate) use handshake::{Dial, DialError, Purpose, Ticket};
 pub(crate) use key::{Key, random};
-pub(crate) use member::{Farewell, Member, Rendezvous};
+pub(crate) use member::{DepartureNotice, Member, SyncKind};
 pub(crate) use mesh::{Mesh, News};
 pub(crate) use node_info::JobId;
 pub(crate) use service::Service;
 pub use status::StatusHandler;
-pub(crate) use wire::{MAX_MESSAGE, is_same_user, receive_some, send_some};
+pub(crate) use wire::MAX_MESSAGE;
 pub use wire::{decode, encode};

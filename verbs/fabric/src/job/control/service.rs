@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::handshake::{Answer, DialError};
 use super::heartbeat::Heartbeat;
 use super::key::Key;
-use super::member::Farewell;
+use super::member::DepartureNotice;
 use super::mesh::Mesh;
 use super::node_info::{JobId, NodeInfo};
 use super::wire::Wire;
@@ -32,8 +32,8 @@ static MESHES: PerProcess<Vec<Weak<Mesh>>> = PerProcess::new();
 fn announce_exit(exit: Exit) {
     let meshes: Vec<_> = MESHES.lock().iter().filter_map(Weak::upgrade).collect();
     for mesh in meshes {
-        let farewell = Farewell::on_exit(exit.status, mesh.first_failure());
-        mesh.close().iter().for_each(|member| member.say_goodbye(farewell.clone()));
+        let notice = DepartureNotice::on_exit(exit.status, mesh.first_failure());
+        mesh.close().iter().for_each(|member| member.say_goodbye(notice.clone()));
     }
 }
 
@@ -64,10 +64,10 @@ impl Service {
             .during("listen on a Unix socket")?;
         tcp.set_nonblocking(true).and(unix.set_nonblocking(true)).during("listen")?;
         let stop = Arc::new(Signal::new()?);
-        mesh.poller.watch_as(&tcp, Interest::Read, Token::Door.into())?;
-        mesh.poller.watch_as(&unix, Interest::Read, Token::Door.into())?;
-        mesh.poller.watch_as(&mesh.nudge, Interest::Read, Token::Door.into())?;
-        mesh.poller.watch_as(&*stop, Interest::Read, Token::Door.into())?;
+        mesh.poller.watch_as(&tcp, Interest::Read, PollToken::Listener.into())?;
+        mesh.poller.watch_as(&unix, Interest::Read, PollToken::Listener.into())?;
+        mesh.poller.watch_as(&mesh.nudge, Interest::Read, PollToken::Listener.into())?;
+        mesh.poller.watch_as(&*stop, Interest::Read, PollToken::Listener.into())?;
 
         let worker = Worker {
             mesh: mesh.clone(),
@@ -92,8 +92,8 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         let members = self.mesh.close();
-        let farewell = Farewell::on_drop("left the job", self.mesh.first_failure());
-        members.iter().for_each(|member| member.say_goodbye(farewell.clone()));
+        let notice = DepartureNotice::on_drop("left the job", self.mesh.first_failure());
+        members.iter().for_each(|member| member.say_goodbye(notice.clone()));
         // Closing a socket with unread pings resets it, and that could overtake the goodbye.
         let heard = || Ok(members.iter().all(|member| member.fate().is_some()).then_some(()));
         let _ = self.mesh.wait(&mut self.linger, Sleep::UntilWoken, heard);
@@ -116,28 +116,28 @@ fn with_cure(error: io::Error) -> io::Error {
 }
 
 /// What a descriptor in the mesh's poller is.
-pub(super) enum Token {
+pub(super) enum PollToken {
     /// A listener, or a signal.
-    Door,
+    Listener,
     Member(NodeId),
     /// A connection in its handshake, numbered from 1.
     Caller(u64),
 }
 
-impl From<Token> for u64 {
-    fn from(token: Token) -> Self {
+impl From<PollToken> for u64 {
+    fn from(token: PollToken) -> Self {
         match token {
-            Token::Door => 0,
-            Token::Member(id) => Self::from(id.0) << 1 | 1,
-            Token::Caller(number) => number << 1,
+            PollToken::Listener => 0,
+            PollToken::Member(id) => Self::from(id.0) << 1 | 1,
+            PollToken::Caller(number) => number << 1,
         }
     }
 }
 
-impl From<u64> for Token {
+impl From<u64> for PollToken {
     fn from(bits: u64) -> Self {
         match bits {
-            0 => Self::Door,
+            0 => Self::Listener,
             _ if bits & 1 == 1 => Self::Member(NodeId((bits >> 1) as u32)),
             _ => Self::Caller(bits >> 1),
         }
@@ -171,9 +171,9 @@ impl Worker {
             }
             for token in tokens {
                 match token.into() {
-                    Token::Door => self.accept(),
-                    Token::Member(id) => self.serve(id),
-                    Token::Caller(number) => self.answer(number),
+                    PollToken::Listener => self.accept(),
+                    PollToken::Member(id) => self.serve(id),
+                    PollToken::Caller(number) => self.answer(number),
                 }
             }
             self.callers.retain(|_, caller| caller.since.elapsed() < HANDSHAKE_TIMEOUT);
@@ -205,7 +205,7 @@ impl Worker {
     fn greet(&mut self, wire: Wire, from: Option<IpAddr>) {
         self.callers_seen += 1;
         let number = self.callers_seen;
-        match self.mesh.poller.watch_as(&wire, Interest::Read, Token::Caller(number).into()) {
+        match self.mesh.poller.watch_as(&wire, Interest::Read, PollToken::Caller(number).into()) {
             Ok(()) => {
                 let answer = Answer::new(wire, &self.mesh.key);
                 self.callers.insert(number, Caller { answer, from, since: Instant::now() });

@@ -1,4 +1,4 @@
-//! Status queries, which the control thread answers for an endpoint whatever its own thread is doing.
+//! Status queries, which the control thread answers whatever an endpoint's own thread is doing.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};

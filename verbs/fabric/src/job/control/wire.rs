@@ -6,13 +6,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::sys::socket::{
-    self, AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, SockaddrStorage, sockopt,
+    self, AddressFamily, Shutdown, SockFlag, SockType, SockaddrStorage, sockopt,
 };
-use nix::unistd::geteuid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::process::CloseOnFork;
+use crate::socket::{receive_some, send_some};
 
 /// The longest message between members.
 pub(crate) const MAX_MESSAGE: usize = 16 << 20;
@@ -90,36 +90,6 @@ impl Wire {
 impl AsFd for Wire {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
-    }
-}
-
-/// Whether the kernel says that our own user is at the other end of a Unix socket.
-pub(crate) fn is_same_user(socket: &impl AsFd) -> bool {
-    socket::getsockopt(socket, sockopt::PeerCredentials)
-        .is_ok_and(|it| it.uid() == geteuid().as_raw())
-}
-
-/// Sends until all is sent or the socket is full, and says how much went.
-pub(crate) fn send_some(socket: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
-    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-    let mut sent = 0;
-    while sent < bytes.len() {
-        match socket::send(socket.as_fd().as_raw_fd(), &bytes[sent..], flags) {
-            Ok(count) => sent += count,
-            Err(Errno::EAGAIN) => break,
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(sent)
-}
-
-/// Receives what is there, which may be nothing. The end of the stream is an error.
-pub(crate) fn receive_some(socket: impl AsFd, room: &mut [u8]) -> io::Result<usize> {
-    match socket::recv(socket.as_fd().as_raw_fd(), room, MsgFlags::MSG_DONTWAIT) {
-        Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
-        Ok(count) => Ok(count),
-        Err(Errno::EAGAIN) => Ok(0),
-        Err(error) => Err(error.into()),
     }
 }
 

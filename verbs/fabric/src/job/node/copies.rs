@@ -14,7 +14,7 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 use super::copy::Copy;
 use super::name_nodes;
-use super::parent::{Door, Parent};
+use super::parent::{Parent, ParentSocket};
 use crate::error::During;
 use crate::job::control::{Mesh, encode};
 use crate::process::ancestry::ancestors_of;
@@ -35,8 +35,8 @@ type Listener = Option<CloseOnFork<UnixListener>>;
 #[derive(Default)]
 struct Copies {
     all: Vec<Copy>,
-    job_door: Listener,
-    exit_door: Listener,
+    job_listener: Listener,
+    exit_listener: Listener,
     /// The jobs that we are in with them.
     jobs: Vec<Arc<Mesh>>,
     /// When we left the last.
@@ -140,7 +140,7 @@ fn at_exit(exit: Exit) -> Option<u8> {
     let left_at = {
         let mut copies = COPIES.lock();
         // There is no next job.
-        copies.update().job_door = None;
+        copies.update().job_listener = None;
         copies.all.iter_mut().for_each(|copy| copy.answer(&[]));
         copies.left_at.filter(|_| copies.jobs.is_empty()).unwrap_or_else(Instant::now)
     };
@@ -168,12 +168,13 @@ impl Copies {
         }
         let program = env::current_exe().during("find this program's file")?;
         let parent = Parent::this_process()?;
-        let listen = |door| {
-            (parent.address(door).and_then(|name| UnixListener::bind_addr(&name)))
+        let listen = |socket| {
+            (parent.address(socket).and_then(|name| UnixListener::bind_addr(&name)))
                 .and_then(|it| it.set_nonblocking(true).map(|()| Some(CloseOnFork::new(it))))
                 .during("listen for this program's copies")
         };
-        (self.job_door, self.exit_door) = (listen(Door::Jobs)?, listen(Door::Exits)?);
+        (self.job_listener, self.exit_listener) =
+            (listen(ParentSocket::Jobs)?, listen(ParentSocket::Exits)?);
         exit::finish_with(at_exit);
         for id in (1..size).map(NodeId) {
             let child = Command::new(&program)
@@ -191,12 +192,12 @@ impl Copies {
     /// Finds those that have ended, those that ask for a job, and those that are excused.
     fn update(&mut self) -> &mut Self {
         self.all.iter_mut().for_each(Copy::check_pulse);
-        for (pid, stream) in callers(&self.exit_door) {
+        for (pid, stream) in callers(&self.exit_listener) {
             if let Some(copy) = self.all.iter_mut().find(|copy| copy.pid() == pid) {
                 copy.last_word = Some(CloseOnFork::new(stream));
             }
         }
-        for (pid, stream) in callers(&self.job_door) {
+        for (pid, stream) in callers(&self.job_listener) {
             let copy_at = |pid| self.all.iter().position(|it| it.is_running() && it.pid() == pid);
             if let Some(position) = iter::once(pid).chain(ancestors_of(pid)).find_map(copy_at) {
                 self.all[position].asks_for_a_job(stream);
@@ -207,7 +208,7 @@ impl Copies {
             self.jobs.iter().for_each(|mesh| copy.is_excused |= mesh.known_failures.take(copy.id));
         }
         if !self.all.iter().any(Copy::is_alive) {
-            (self.job_door, self.exit_door) = (None, None);
+            (self.job_listener, self.exit_listener) = (None, None);
         }
         self
     }
@@ -234,8 +235,8 @@ impl Copies {
     }
 }
 
-/// Those that are waiting at a door, each with its process id.
-fn callers(door: &Listener) -> impl Iterator<Item = (u32, UnixStream)> {
-    let streams = door.iter().flat_map(|door| door.incoming().map_while(Result::ok));
+/// Those that are waiting to be accepted, each with its process id.
+fn callers(listener: &Listener) -> impl Iterator<Item = (u32, UnixStream)> {
+    let streams = listener.iter().flat_map(|it| it.incoming().map_while(Result::ok));
     streams.filter_map(|it| Some((getsockopt(&it, PeerCredentials).ok()?.pid() as u32, it)))
 }

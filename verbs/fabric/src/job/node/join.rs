@@ -18,7 +18,7 @@ use crate::peer::{name_nodes, worst};
 use crate::{Deadline, Error, NodeId, Result, Sleep};
 
 const ROOT: NodeId = NodeId(0);
-/// The name under which the root posts every rank's address.
+/// The name under which the root sends every rank's address.
 const DIRECTORY: &str = "directory";
 const ROOTS_HEAD_START: Duration = Duration::from_secs(10);
 
@@ -179,7 +179,7 @@ fn await_members(
     let arrived = mesh.wait(deadline, Sleep::NAP, || {
         meanwhile()?;
         missing.retain(|&id| mesh.member(id).is_err());
-        if missing.is_empty() { Ok(Some(())) } else { mesh.check_room().map(|()| None) }
+        if missing.is_empty() { Ok(Some(())) } else { mesh.check_spare_descriptor().map(|()| None) }
     })?;
     arrived.ok_or_else(|| {
         let refusal = mesh.last_refusal().map(|why| format!("; {why}")).unwrap_or_default();

@@ -22,7 +22,7 @@ use nix::libc::EMFILE;
 
 use self::copies::Lead;
 use crate::error::During;
-use crate::job::control::{DialError, Member, Mesh, Purpose, Rendezvous, Service};
+use crate::job::control::{DialError, Member, Mesh, Purpose, Service, SyncKind};
 use crate::job::device::LazyDevice;
 use crate::job::tcp_thread::TcpThread;
 use crate::peer::{name_nodes, worst};
@@ -248,17 +248,22 @@ impl Node {
 
     /// Waits until `id` calls `sync` with us. After a time-out, calling again resumes the wait.
     pub fn sync(&self, id: NodeId, deadline: impl Into<Deadline>) -> Result<()> {
-        self.meet(&[self.mesh().member(id)?], Rendezvous::Sync, deadline.into())
+        self.synchronize(&[self.mesh().member(id)?], SyncKind::Sync, deadline.into())
     }
 
     /// Waits until every member calls `barrier`. After an error, calling again resumes the wait.
     ///
     /// One thread of a node at a time may be in a barrier.
     pub fn barrier(&self, deadline: impl Into<Deadline>) -> Result<()> {
-        self.meet(&self.mesh().members(), Rendezvous::Barrier, deadline.into())
+        self.synchronize(&self.mesh().members(), SyncKind::Barrier, deadline.into())
     }
 
-    fn meet(&self, with: &[Arc<Member>], kind: Rendezvous, mut deadline: Deadline) -> Result<()> {
+    fn synchronize(
+        &self,
+        with: &[Arc<Member>],
+        kind: SyncKind,
+        mut deadline: Deadline,
+    ) -> Result<()> {
         check_origin(self.0.origin())?;
         with.iter().for_each(|member| member.arrive(kind));
         let absent = || with.iter().filter(|member| !member.has_arrived(kind));
@@ -272,8 +277,8 @@ impl Node {
         })?;
         met.ok_or_else(|| {
             let call = match kind {
-                Rendezvous::Sync => "sync",
-                Rendezvous::Barrier => "barrier",
+                SyncKind::Sync => "sync",
+                SyncKind::Barrier => "barrier",
             };
             let absent = name_nodes(absent().map(|member| member.peer().id()));
             Error::timed_out(format!("{absent} to call `{call}`"))

@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use super::turn::this_thread;
 use crate::error::During;
-use crate::job::control::{JobId, decode, encode, random, send_some};
+use crate::job::control::{JobId, decode, encode, random};
 use crate::process::ancestry::ancestors;
 use crate::process::exit;
 use crate::settings::{self, variable};
+use crate::socket::send_some;
 use crate::{Deadline, Error, NodeId, Result};
 
 /// How deep the jobs of one command may nest. Each level multiplies the processes.
@@ -49,7 +50,7 @@ pub(super) enum Kinship {
 
 /// The sockets on which the parent listens.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Door {
+pub(super) enum ParentSocket {
     /// Here it hands out each job's address and key.
     Jobs,
     /// Here a copy leaves its exit status, in case the program takes the kernel's.
@@ -91,7 +92,8 @@ impl Parent {
         let [rank, size] =
             [settings::RANK, settings::SIZE].map(|it| env::var(it).unwrap_or_default());
         // A copy whose parent has ended must fail, and not start a job of its own.
-        let may_be_the_copy = || self.is_an_ancestor() || self.knock(Door::Exits).is_err();
+        let may_be_the_copy =
+            || self.is_an_ancestor() || self.connect(ParentSocket::Exits).is_err();
         if parent_id() == self.pid {
             Kinship::Copy
         } else if Some(digest_variables(&rank, &size)) != self.variables {
@@ -107,18 +109,18 @@ impl Parent {
         parent_id() == self.pid || ancestors().any(|pid| pid == self.pid)
     }
 
-    pub(super) fn address(&self, door: Door) -> io::Result<unix::SocketAddr> {
-        unix::SocketAddr::from_abstract_name(format!("farside-{door:?}-{:032x}", self.name))
+    pub(super) fn address(&self, socket: ParentSocket) -> io::Result<unix::SocketAddr> {
+        unix::SocketAddr::from_abstract_name(format!("farside-{socket:?}-{:032x}", self.name))
     }
 
-    fn knock(&self, door: Door) -> io::Result<UnixStream> {
-        UnixStream::connect_addr(&self.address(door)?)
+    fn connect(&self, socket: ParentSocket) -> io::Result<UnixStream> {
+        UnixStream::connect_addr(&self.address(socket)?)
     }
 
     /// Waits for its next job, and gives that job's root and key.
     pub(super) fn next_job(&self, deadline: &mut Deadline) -> Result<(SocketAddr, String)> {
         let mut directions = Vec::new();
-        let asked = self.knock(Door::Jobs).and_then(|mut stream| {
+        let asked = self.connect(ParentSocket::Jobs).and_then(|mut stream| {
             // Once the parent has ended, anybody may take its socket's name.
             if getsockopt(&stream, PeerCredentials)?.pid() as u32 == self.pid
                 && self.is_an_ancestor()
@@ -145,7 +147,7 @@ impl Parent {
     pub(super) fn tell_of_exit(self) {
         exit::finish_with(move |exit| {
             // A parent that has ended needs to know nothing.
-            let _ = self.knock(Door::Exits).and_then(|it| send_some(it, &[exit.status]));
+            let _ = self.connect(ParentSocket::Exits).and_then(|it| send_some(it, &[exit.status]));
             None
         });
     }

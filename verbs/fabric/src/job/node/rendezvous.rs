@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use nix::unistd::geteuid;
 
 use crate::error::During;
-use crate::job::control::{JobId, decode, encode, is_same_user};
+use crate::job::control::{JobId, decode, encode};
 use crate::process::CloseOnFork;
+use crate::socket::is_same_user;
 use crate::{Deadline, Error, Result};
 
 /// Hands rank 0's address and the key to processes of the same user.

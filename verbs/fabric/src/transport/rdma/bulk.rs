@@ -143,14 +143,24 @@ impl Pinner {
 }
 
 /// Memory that the caller of [`Bulk::read`] has vouched for.
-///
-/// Its buffers must not overlap, and must all be dropped before the read is said to be over.
 #[derive(Debug)]
 pub(super) struct Destination(Located);
 
 impl Destination {
-    /// A buffer over `piece`, which lies inside. It is for the device alone.
-    pub(super) fn buffer(&self, pinner: &Pinner, piece: Range<usize>) -> Result<Buffer> {
+    pub(super) fn len(&self) -> usize {
+        match &self.0 {
+            Located::Ordinary(bytes) => bytes.len(),
+            Located::Registered(_, range) => range.len(),
+        }
+    }
+
+    /// A buffer over `piece`.
+    ///
+    /// # Safety
+    ///
+    /// `piece` lies inside, and overlaps no buffer that is still alive. The buffer is given only to
+    /// the device, which has let go of it before the read is said to be over.
+    pub(super) unsafe fn buffer(&self, pinner: &Pinner, piece: Range<usize>) -> Result<Buffer> {
         match &self.0 {
             Located::Registered(segment, Range { start, .. }) => {
                 // SAFETY: nothing else uses the bytes, and the buffer is never dereferenced.

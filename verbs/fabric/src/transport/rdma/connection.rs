@@ -28,7 +28,7 @@ pub(super) struct Connection {
     /// Whether the failure is among the events, so that no frame may follow it.
     pub(super) is_reported: bool,
     /// What our empty writes name.
-    landing: RemoteRegion,
+    write_target: RemoteRegion,
     /// The requests that were posted after the last signaled one.
     unsignaled: usize,
     /// The requests that were posted after the last frame. Without one, it is the maximum.
@@ -41,7 +41,7 @@ impl Connection {
         queue_pair: QueuePair,
         credits: Credits,
         reads: Reads,
-        landing: RemoteRegion,
+        write_target: RemoteRegion,
     ) -> Self {
         let (staged, fault, is_reported, unsignaled, after_frame) = (0, None, false, 0, usize::MAX);
         Self {
@@ -52,7 +52,7 @@ impl Connection {
             staged,
             fault,
             is_reported,
-            landing,
+            write_target,
             unsignaled,
             after_frame,
         }
@@ -131,7 +131,7 @@ impl Connection {
         }
         if self.unsignaled > self.after_frame && self.has_room(0, staging) {
             // A write needs no credit, so it does not wait for the peer to poll.
-            self.post(Request::write(&[], self.landing), true, &mut staging.free)?;
+            self.post(Request::write(&[], self.write_target), true, &mut staging.free)?;
         }
         Ok(false)
     }

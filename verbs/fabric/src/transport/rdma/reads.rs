@@ -4,6 +4,8 @@
 //! sends its address in a note, and the other does the same. Once connected, each says so in a
 //! second note. In between there are no reads.
 
+#![allow(unsafe_code)]
+
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::mem;
@@ -90,6 +92,7 @@ impl Reads {
         self.is_ready() && self.serial == serial
     }
 
+    /// Starts to fill `into` from `from`, which is as long.
     pub(super) fn start(
         &mut self,
         pinner: &Pinner,
@@ -97,6 +100,7 @@ impl Reads {
         into: Destination,
         token: TransferToken,
     ) -> Result<()> {
+        assert_eq!(from.len(), into.len());
         self.transfers.push_back(Transfer { token, from, into, posted: 0, landed: 0 });
         self.post(pinner).inspect_err(|_| drop(self.transfers.pop_back()))
     }
@@ -132,7 +136,11 @@ impl Reads {
                 }
                 let from = rest.get(..longest).unwrap_or(rest);
                 let piece = transfer.posted..transfer.posted + from.len();
-                let posted = transfer.into.buffer(pinner, piece).and_then(|into| {
+                // SAFETY: `from` is as long as `into`, and `posted` passes each piece that the
+                // device takes. A transfer ends only when all of those have landed, or after `stop`
+                // has destroyed the queue pair.
+                let into = unsafe { transfer.into.buffer(pinner, piece) };
+                let posted = into.and_then(|into| {
                     queue_pair.post(Request::read(into, from).token(self.serial.0)).map_err(broken)
                 });
                 match posted {

@@ -1,5 +1,7 @@
 //! Writing to memory that another core reads, in the way that suits the caches.
 
+#![allow(unsafe_code)]
+
 use std::arch::asm;
 use std::cell::Cell;
 use std::sync::atomic::{Ordering, fence};

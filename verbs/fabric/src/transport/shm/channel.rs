@@ -9,7 +9,7 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 
 use super::barrier::heavy_barrier;
 use super::peer_memory::PeerMemory;
-use super::process::{Cookie, Mark, Process};
+use super::process::{Cookie, CookieRef, Process};
 use super::ready::{IdleFlags, ReadyWord};
 use super::ring::{self, Consumer, Corrupt, Mapped, Producer};
 use super::segment::{BLOCK_WORDS, ConnectingSegment, SharedSegment};
@@ -58,7 +58,7 @@ impl Channel for ShmChannel {
             socket: None,
             ready_word: ready.file()?,
             cookie: Some(Cookie::new()?),
-            theirs: Mark::default(),
+            theirs: CookieRef::default(),
             cells: ring::size_among(node.local_size() as usize - 1),
         }))
     }
@@ -81,10 +81,10 @@ impl Channel for ShmChannel {
         };
         let has_frame = self.consumer.advance(on_release).map_err(|Corrupt| corrupt())?;
         if has_frame {
-            self.sender.hear();
+            self.sender.note_arrival();
         } else if let cells @ 3..=WATCHED_CELLS = self.consumer.last_cells() {
             // The next frame is likely to be as long as the last.
-            (1..cells).for_each(|ahead| self.consumer.fetch(ahead));
+            (1..cells).for_each(|ahead| self.consumer.prefetch(ahead));
         }
         Ok(has_frame)
     }
@@ -140,7 +140,7 @@ struct ConnectingChannel {
     ready_word: Arc<File>,
     /// Until the channel takes it.
     cookie: Option<Cookie>,
-    theirs: Mark,
+    theirs: CookieRef,
     /// Of each ring: the fewer of what the two sides would like.
     cells: usize,
 }
@@ -155,7 +155,7 @@ impl Connecting<ShmChannel> for ConnectingChannel {
     }
 
     fn connect(&mut self, address: &[u8]) -> Result<()> {
-        let (theirs, cells, link): (Mark, usize, Vec<u8>) =
+        let (theirs, cells, link): (CookieRef, usize, Vec<u8>) =
             decode(address).during("read an address")?;
         (self.theirs, self.cells) = (theirs, self.cells.min(cells));
         self.connecting.connect(&link)
@@ -187,9 +187,14 @@ impl Connecting<ShmChannel> for ConnectingChannel {
         let idle = IdleFlags::new(their_word, (peer_is_idle, we_are_idle));
         let process = Process::behind(doorbell.socket(), self.theirs);
         let marks = (cookie, self.theirs);
+        #[allow(unsafe_code)]
+        // SAFETY: the segment is this link's alone. The peer takes the other end of each ring, and
+        // has come to the same `cells` from the two addresses.
+        let [outgoing, incoming] =
+            [outgoing, incoming].map(|it| unsafe { Mapped::new(it, self.cells) });
         Ok(Some(ShmChannel {
-            sender: Sender::new(Producer::new(Mapped::new(outgoing, self.cells)), doorbell, idle),
-            consumer: Consumer::new(Mapped::new(incoming, self.cells)),
+            sender: Sender::new(Producer::new(outgoing), doorbell, idle),
+            consumer: Consumer::new(incoming),
             memory: Box::new(PeerMemory::new(self.peer, process, marks, socket, (told, heard))),
         }))
     }

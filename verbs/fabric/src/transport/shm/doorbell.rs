@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use super::barrier::LightBarrier;
 use super::span::{Flag, Span};
 use super::word::Word;
-use crate::job::control::{receive_some, send_some};
 use crate::process::CloseOnFork;
 use crate::progress::{Interest, Poller};
+use crate::socket::{receive_some, send_some};
 use crate::{Result, Sleep};
 
 /// How long after arming to look again, in case the heavy barrier missed the peer.

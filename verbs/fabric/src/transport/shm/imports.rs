@@ -1,4 +1,4 @@
-//! The shared memory that two peers have lent each other.
+//! The shared memory that two peers have exported to each other.
 //!
 //! A file goes down the socket before the first key that names it, and is mapped when a key misses.
 //! Its owner marks it when it is dropped, and raises one flag for the link. So however many go at
@@ -11,37 +11,37 @@ use std::sync::atomic::Ordering;
 
 use nix::errno::Errno;
 
-use super::fd_passing::FdMessage;
 use super::memory::{Mapping, MemoryId, SharedMemory};
 use super::span::Span;
 use crate::Result;
 use crate::error::During;
 use crate::progress::{Interest, Poller};
+use crate::socket::FdMessage;
 
 #[derive(Debug)]
 pub(super) struct Imports {
     exporter: Arc<Exporter>,
     /// One word, which the peer's [`Exporter::recall`] sets.
     recalled: Span,
-    borrowed: BTreeMap<MemoryId, Mapping>,
+    mappings: BTreeMap<MemoryId, Mapping>,
 }
 
 impl Imports {
     pub(super) fn new(socket: OwnedFd, told: Span, heard: Span) -> Self {
         let exporter = Arc::new(Exporter { socket, recalled: told });
-        Self { exporter, recalled: heard, borrowed: BTreeMap::new() }
+        Self { exporter, recalled: heard, mappings: BTreeMap::new() }
     }
 
-    pub(super) fn lend(&self, memory: &SharedMemory) -> Result<MemoryId> {
-        memory.lend(&self.exporter).during("pass shared memory to the peer")
+    pub(super) fn export(&self, memory: &SharedMemory) -> Result<MemoryId> {
+        memory.export(&self.exporter).during("pass shared memory to the peer")
     }
 
     /// The peer's memory of that name, unless we could not map it or have let go of it.
     pub(super) fn find(&mut self, id: MemoryId) -> Option<&Mapping> {
-        if !self.borrowed.contains_key(&id) {
+        if !self.mappings.contains_key(&id) {
             self.collect();
         }
-        self.borrowed.get(&id)
+        self.mappings.get(&id)
     }
 
     /// Unmaps what the peer has dropped. One load if that is nothing.
@@ -57,7 +57,7 @@ impl Imports {
         // Acquire pairs with the release in `Exporter::recall`: the marks are visible.
         self.recalled[0].swap(0, Ordering::Acquire);
         self.collect();
-        self.borrowed.retain(|_, mapping| !mapping.is_dropped());
+        self.mappings.retain(|_, mapping| !mapping.is_dropped());
     }
 
     /// Maps the files that wait in the socket.
@@ -65,7 +65,7 @@ impl Imports {
     fn collect(&mut self) {
         loop {
             let mapped = match FdMessage::receive(&self.exporter.socket) {
-                Ok(Some(fd_message)) => self.map(fd_message),
+                Ok(Some(message)) => self.map(message),
                 Err(Errno::EMFILE) => Err(Errno::EMFILE).during("take shared memory from the peer"),
                 Ok(None) | Err(_) => return,
             };
@@ -77,7 +77,7 @@ impl Imports {
 
     fn map(&mut self, FdMessage { label, descriptor }: FdMessage) -> Result<()> {
         if let Some((id, file)) = MemoryId::from_label(label).zip(descriptor) {
-            self.borrowed.insert(id, Mapping::new(file.into())?);
+            self.mappings.insert(id, Mapping::new(file.into())?);
         }
         Ok(())
     }
@@ -88,7 +88,7 @@ impl Imports {
     }
 }
 
-/// The way to the peer for memory that is lent, which any thread may drop.
+/// The way to the peer for exported memory, which any thread may drop.
 #[derive(Debug)]
 pub(super) struct Exporter {
     socket: OwnedFd,

@@ -5,14 +5,14 @@ use crate::transport::Access;
 
 /// Some memory of the process that made the key.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Key {
+pub(super) struct MemoryKey {
     pub(super) address: usize,
     pub(super) length: usize,
     /// The shared memory that it lies in, and how far in.
     pub(super) shared: Option<(MemoryId, usize)>,
 }
 
-impl Key {
+impl MemoryKey {
     /// Appends 40 bytes, which decode only with the same `cookie` and `access`.
     pub(super) fn encode(self, cookie: u64, access: Access, bytes: &mut Vec<u8>) {
         let (id, offset) = self.shared.map_or((0, 0), |(id, offset)| (id.0.get(), offset));

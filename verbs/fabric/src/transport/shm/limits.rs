@@ -4,16 +4,13 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use nix::errno::Errno;
-use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
 
 /// A memfd counts as a file, and growing one past the limit raises `SIGXFSZ`.
 pub(super) fn check_file_size(length: u64) -> io::Result<()> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the call fills `limit`.
-    Errno::result(unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) })?;
-    if length > limit.rlim_cur {
-        let cause = format!("RLIMIT_FSIZE is {} bytes; raise it with `ulimit -f`", limit.rlim_cur);
+    let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE)?;
+    if length > limit {
+        let cause = format!("RLIMIT_FSIZE is {limit} bytes; raise it with `ulimit -f`");
         return Err(io::Error::new(ErrorKind::FileTooLarge, cause));
     }
     Ok(())

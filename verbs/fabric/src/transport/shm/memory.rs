@@ -29,7 +29,7 @@ pub(crate) struct SharedMemory {
     file: File,
     origin: Origin,
     /// The links that the file has gone down.
-    borrowers: Mutex<Vec<Weak<Exporter>>>,
+    exporters: Mutex<Vec<Weak<Exporter>>>,
 }
 
 /// Names a [`SharedMemory`] among those of its process. Never reused, unlike an address.
@@ -61,7 +61,7 @@ impl SharedMemory {
             mapping,
             file,
             origin: Origin::here(),
-            borrowers: Mutex::default(),
+            exporters: Mutex::default(),
         })
     }
 
@@ -72,12 +72,12 @@ impl SharedMemory {
     }
 
     /// Sends the file through `exporter`, unless it has gone that way before.
-    pub(super) fn lend(&self, exporter: &Arc<Exporter>) -> nix::Result<MemoryId> {
-        let mut borrowers = lock(&self.borrowers);
-        if !borrowers.iter().any(|borrower| borrower.as_ptr() == Arc::as_ptr(exporter)) {
+    pub(super) fn export(&self, exporter: &Arc<Exporter>) -> nix::Result<MemoryId> {
+        let mut exporters = lock(&self.exporters);
+        if !exporters.iter().any(|known| known.as_ptr() == Arc::as_ptr(exporter)) {
             exporter.send(self.id, self.file.as_fd())?;
-            borrowers.retain(|borrower| borrower.strong_count() > 0);
-            borrowers.push(Arc::downgrade(exporter));
+            exporters.retain(|known| known.strong_count() > 0);
+            exporters.push(Arc::downgrade(exporter));
         }
         Ok(self.id)
     }
@@ -89,8 +89,8 @@ impl Drop for SharedMemory {
         if self.origin.is_inherited() {
             return;
         }
-        let borrowers = lock(&self.borrowers);
-        if borrowers.is_empty() {
+        let exporters = lock(&self.exporters);
+        if exporters.is_empty() {
             return;
         }
         // Relaxed: the release in `Exporter::recall` publishes it.
@@ -98,7 +98,7 @@ impl Drop for SharedMemory {
         // A busy or stopped peer would keep the pages. If this fails, they go when it unmaps.
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         let _ = fallocate(&self.file, punch, 0, self.bytes().len() as i64);
-        borrowers.iter().filter_map(Weak::upgrade).for_each(|borrower| borrower.recall());
+        exporters.iter().filter_map(Weak::upgrade).for_each(|exporter| exporter.recall());
     }
 }
 
@@ -142,9 +142,6 @@ impl Mapping {
     }
 
     fn dropped(&self) -> &AtomicU64 {
-        let words = self.0.as_non_null();
-        // SAFETY: the last word is inside the mapping, and no part of `bytes`. Indexing the span
-        // would borrow those too, while their owner may hold them as `&mut`.
-        unsafe { words.cast::<AtomicU64>().add(words.len() - 1).as_ref() }
+        self.0.last_word()
     }
 }

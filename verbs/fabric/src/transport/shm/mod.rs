@@ -9,7 +9,6 @@ mod bulk;
 mod cache;
 mod channel;
 mod doorbell;
-mod fd_passing;
 mod imports;
 mod key;
 mod limits;

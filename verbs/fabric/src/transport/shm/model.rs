@@ -3,6 +3,8 @@
 //! Loom has no `membarrier`, so the doorbell runs the mode in which both sides fence. The kernel
 //! promises that `membarrier` acts as that fence.
 
+#![allow(unsafe_code)]
+
 use std::cell::UnsafeCell;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
@@ -176,18 +178,18 @@ impl Wiring for Pair {
     fn drain(&self) {}
 }
 
-/// Four cells and one of slack. Loom cannot watch plain bytes, so each cell has a witness.
+/// Four cells and one of slack. Loom cannot watch plain bytes, so each cell has a marker.
 struct Ring {
     released: AtomicU64,
     headers: [AtomicU64; COUNT + 1],
-    status_handlers: [loom::cell::UnsafeCell<()>; COUNT + 1],
+    markers: [loom::cell::UnsafeCell<()>; COUNT + 1],
     bytes: UnsafeCell<[u8; (COUNT + 1) * CELL]>,
 }
 
 impl Ring {
     fn new() -> Self {
-        let (released, headers, status_handlers) = Default::default();
-        Self { released, headers, status_handlers, bytes: UnsafeCell::new([0; (COUNT + 1) * CELL]) }
+        let (released, headers, markers) = Default::default();
+        Self { released, headers, markers, bytes: UnsafeCell::new([0; (COUNT + 1) * CELL]) }
     }
 
     fn payload(&self, cell: usize) -> *mut u8 {
@@ -216,21 +218,21 @@ impl Cells for Rc<Ring> {
     unsafe fn write(&self, position: u64, offset: usize, part: &[u8]) {
         assert_eq!(offset, 0, "these tests send frames of one part");
         let cell = position as usize % COUNT;
-        for witness in &self.status_handlers[cell..][..cells_for(part.len())] {
-            witness.with_mut(|_| ());
+        for marker in &self.markers[cell..][..cells_for(part.len())] {
+            marker.with_mut(|_| ());
         }
         if let Some(word) = part.get(SHORT..SHORT + 8) {
             // In real memory, this word of the payload is the next cell's header.
             self.headers[cell + 1].store(bytemuck::pod_read_unaligned(word), Ordering::Relaxed);
         }
-        // SAFETY: a frame ends within the slack, and the status_handlers show that nothing borrows it.
+        // SAFETY: a frame ends within the slack, and the markers show that nothing borrows it.
         unsafe { self.payload(cell).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
     }
 
     unsafe fn read(&self, position: u64, length: usize) -> &[u8] {
         let cell = position as usize % COUNT;
-        for witness in &self.status_handlers[cell..][..cells_for(length)] {
-            witness.with(|_| ());
+        for marker in &self.markers[cell..][..cells_for(length)] {
+            marker.with(|_| ());
         }
         // SAFETY: a frame ends within the slack, and loom runs one thread at a time.
         unsafe { std::slice::from_raw_parts(self.payload(cell), length) }

@@ -1,13 +1,15 @@
 //! Copies straight between our memory and a peer's.
 
+#![allow(unsafe_code)]
+
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 
 use super::imports::Imports;
-use super::key::Key;
+use super::key::MemoryKey;
 use super::memory::SharedMemory;
-use super::process::{Cookie, Failure, Mark, Process};
+use super::process::{Cookie, CookieRef, CopyError, Process};
 use super::span::Span;
 use crate::progress::Poller;
 use crate::transport::Access;
@@ -20,10 +22,10 @@ use crate::{Error, Peer, Result};
 pub(super) struct PeerMemory {
     peer: Peer,
     /// Or why the kernel will never copy for us.
-    process: Result<Process, Failure>,
+    process: Result<Process, CopyError>,
     imports: Imports,
     cookie: Cookie,
-    theirs: Mark,
+    theirs: CookieRef,
     /// Flags for the peer, and from it. They carry no data, so every access is relaxed.
     told: Span,
     heard: Span,
@@ -37,8 +39,8 @@ const CLOSED: usize = 1;
 impl PeerMemory {
     pub(super) fn new(
         peer: Peer,
-        process: Result<Process, Failure>,
-        (cookie, theirs): (Cookie, Mark),
+        process: Result<Process, CopyError>,
+        (cookie, theirs): (Cookie, CookieRef),
         socket: OwnedFd,
         (told, heard): (Span, Span),
     ) -> Self {
@@ -75,17 +77,21 @@ impl PeerMemory {
         key: &mut Vec<u8>,
     ) -> Result<()> {
         let address = bytes.as_ptr().expose_provenance();
-        let lend = |memory: &SharedMemory| {
-            Ok((self.imports.lend(memory)?, address.wrapping_sub(memory.bytes().addr().get())))
+        let export = |memory: &SharedMemory| {
+            Ok((self.imports.export(memory)?, address.wrapping_sub(memory.bytes().addr().get())))
         };
-        let shared = match within.map(lend) {
+        let shared = match within.map(export) {
             Some(Ok(shared)) => Some(shared),
-            // What cannot be lent just now is still ordinary memory.
+            // What cannot be exported just now is still ordinary memory.
             _ if !self.peer_is(REFUSED) => None,
             Some(Err(error)) => return Err(error),
             None => return Err(Error::Link("the peer may not reach this process".to_owned())),
         };
-        Key { address, length: bytes.len(), shared }.encode(self.cookie.mark().value, access, key);
+        MemoryKey { address, length: bytes.len(), shared }.encode(
+            self.cookie.mark().value,
+            access,
+            key,
+        );
         Ok(())
     }
 
@@ -107,7 +113,7 @@ impl PeerMemory {
         let part = key.part(offset, into.len()).ok_or_else(outside)?;
         if let Some(from) = self.mapped(part)? {
             // SAFETY: `from` has as many bytes in a mapping of ours that nobody can shrink, and
-            // that is never lent out, so `into` is not in it.
+            // that is never handed out, so `into` is not in it.
             unsafe { into.cast().copy_from_nonoverlapping(from, into.len()) };
             return Ok(());
         }
@@ -145,16 +151,16 @@ impl PeerMemory {
         self.imports.register(poller)
     }
 
-    fn open(&self, key: &[u8], access: Access) -> Result<Key> {
+    fn open(&self, key: &[u8], access: Access) -> Result<MemoryKey> {
         if self.peer_is(CLOSED) {
             return Err(Error::Link("the peer has closed the link".to_owned()));
         }
-        Key::decode(key, self.theirs.value, access)
+        MemoryKey::decode(key, self.theirs.value, access)
             .ok_or_else(|| Error::Link("the peer made no such key for this use".to_owned()))
     }
 
     /// Where the key's bytes start in a mapping of ours, if they are in one.
-    fn mapped(&mut self, key: Key) -> Result<Option<NonNull<u8>>> {
+    fn mapped(&mut self, key: MemoryKey) -> Result<Option<NonNull<u8>>> {
         self.imports.tidy();
         let Some((id, offset)) = key.shared else { return Ok(None) };
         let Some(mapping) = self.imports.find(id) else { return Ok(None) };
@@ -166,10 +172,13 @@ impl PeerMemory {
         Ok(Some(unsafe { bytes.cast::<u8>().add(offset) }))
     }
 
-    fn by_kernel(&mut self, copy: impl FnOnce(&mut Process) -> Result<(), Failure>) -> Result<()> {
+    fn by_kernel(
+        &mut self,
+        copy: impl FnOnce(&mut Process) -> Result<(), CopyError>,
+    ) -> Result<()> {
         let outcome = self.process.as_mut().map_err(|failure| *failure).and_then(copy);
         outcome.map_err(|failure| {
-            if self.process.is_ok() && !matches!(failure, Failure::Passing(_)) {
+            if self.process.is_ok() && !matches!(failure, CopyError::Passing(_)) {
                 self.give_up(failure);
             }
             Error::Link(failure.to_string())
@@ -177,7 +186,7 @@ impl PeerMemory {
     }
 
     #[cold]
-    fn give_up(&mut self, failure: Failure) {
+    fn give_up(&mut self, failure: CopyError) {
         self.process = Err(failure);
         self.told[REFUSED].store(1, Ordering::Relaxed);
         let peer = self.peer;

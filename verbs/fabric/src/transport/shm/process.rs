@@ -7,6 +7,8 @@
 //! calls `exec`, or dies and has its id reused, in that moment. Linux has no such call that takes a
 //! pidfd. A read needs no check: it harms nobody, and counts only once the peer has confirmed it.
 
+#![allow(unsafe_code)]
+
 use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
@@ -26,14 +28,14 @@ const MOMENT: Duration = Duration::from_micros(100);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Process {
     id: libc::pid_t,
-    mark: Mark,
+    mark: CookieRef,
     /// When the last successful check began.
     checked: Option<Instant>,
 }
 
 /// Why a copy failed.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub(super) enum Failure {
+pub(super) enum CopyError {
     /// This copy failed, and the next may not.
     #[error("cannot reach that part of the peer's memory, which it may have freed: {0}")]
     Passing(Errno),
@@ -48,7 +50,7 @@ pub(super) enum Failure {
     Gone,
 }
 
-impl From<Errno> for Failure {
+impl From<Errno> for CopyError {
     fn from(errno: Errno) -> Self {
         match errno {
             Errno::EFAULT | Errno::ENOMEM | Errno::EINTR => Self::Passing(errno),
@@ -60,10 +62,10 @@ impl From<Errno> for Failure {
 
 impl Process {
     /// The process at the other end of `socket`, if it bears `mark` and we may read it.
-    pub(super) fn behind(socket: &OwnedFd, mark: Mark) -> Result<Self, Failure> {
+    pub(super) fn behind(socket: &OwnedFd, mark: CookieRef) -> Result<Self, CopyError> {
         // The kernel gives the id that the peer has in our namespace, or zero if it has none.
-        match getsockopt(socket, sockopt::PeerCredentials).map_err(Failure::Refused)?.pid() {
-            0 => Err(Failure::Hidden),
+        match getsockopt(socket, sockopt::PeerCredentials).map_err(CopyError::Refused)?.pid() {
+            0 => Err(CopyError::Hidden),
             id => {
                 let mut process = Self { id, mark, checked: None };
                 process.verify().map(|()| process)
@@ -71,7 +73,7 @@ impl Process {
         }
     }
 
-    fn verify(&mut self) -> Result<(), Failure> {
+    fn verify(&mut self) -> Result<(), CopyError> {
         let now = Instant::now();
         if self.checked.is_some_and(|checked| now - checked < MOMENT) {
             return Ok(());
@@ -80,7 +82,7 @@ impl Process {
         // SAFETY: `cookie` is ours, and that long.
         match unsafe { self.read_some(self.mark.address, cookie.as_mut_ptr(), cookie.len()) } {
             Ok(_) if u64::from_ne_bytes(cookie) == self.mark.value => self.checked = Some(now),
-            Ok(_) | Err(Failure::Passing(Errno::EFAULT)) => return Err(Failure::Gone),
+            Ok(_) | Err(CopyError::Passing(Errno::EFAULT)) => return Err(CopyError::Gone),
             Err(failure) => return Err(failure),
         }
         Ok(())
@@ -91,7 +93,7 @@ impl Process {
     /// # Safety
     ///
     /// `into` is valid for writes, and nothing else uses it.
-    pub(super) unsafe fn read(&self, address: usize, into: NonNull<[u8]>) -> Result<(), Failure> {
+    pub(super) unsafe fn read(&self, address: usize, into: NonNull<[u8]>) -> Result<(), CopyError> {
         // SAFETY: `in_steps` stays inside `into`.
         in_steps(address, into, |from, to, length| unsafe { self.read_some(from, to, length) })
     }
@@ -105,7 +107,7 @@ impl Process {
         &mut self,
         address: usize,
         from: NonNull<[u8]>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CopyError> {
         in_steps(address, from, |to, from, length| {
             let (local, remote) = (here(from, length), there(to, length));
             self.verify()?;
@@ -120,7 +122,12 @@ impl Process {
     /// # Safety
     ///
     /// `to` is valid for writes of `length` bytes.
-    unsafe fn read_some(&self, from: usize, to: *mut u8, length: usize) -> Result<usize, Failure> {
+    unsafe fn read_some(
+        &self,
+        from: usize,
+        to: *mut u8,
+        length: usize,
+    ) -> Result<usize, CopyError> {
         let (local, remote) = (here(to, length), there(from, length));
         // SAFETY: the call writes only where the caller allows.
         let count = unsafe { libc::process_vm_readv(self.id, &local, 1, &remote, 1, 0) };
@@ -132,12 +139,12 @@ impl Process {
 fn in_steps(
     remote: usize,
     local: NonNull<[u8]>,
-    mut step: impl FnMut(usize, *mut u8, usize) -> Result<usize, Failure>,
-) -> Result<(), Failure> {
+    mut step: impl FnMut(usize, *mut u8, usize) -> Result<usize, CopyError>,
+) -> Result<(), CopyError> {
     let (start, mut done) = (local.cast::<u8>().as_ptr(), 0);
     while done < local.len() {
         match step(remote.wrapping_add(done), start.wrapping_add(done), local.len() - done)? {
-            0 => return Err(Failure::Passing(Errno::EFAULT)),
+            0 => return Err(CopyError::Passing(Errno::EFAULT)),
             count => done += count,
         }
     }
@@ -158,7 +165,7 @@ pub(super) struct Cookie(Box<u64>);
 
 /// Where a [`Cookie`] is, and what it holds.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Mark {
+pub(super) struct CookieRef {
     address: usize,
     pub(super) value: u64,
 }
@@ -168,8 +175,8 @@ impl Cookie {
         Ok(Self(Box::new(getrandom::u64().during("draw a random number")?)))
     }
 
-    pub(super) fn mark(&self) -> Mark {
-        Mark { address: (&raw const *self.0).expose_provenance(), value: *self.0 }
+    pub(super) fn mark(&self) -> CookieRef {
+        CookieRef { address: (&raw const *self.0).expose_provenance(), value: *self.0 }
     }
 }
 
@@ -179,7 +186,7 @@ mod tests {
 
     use super::*;
 
-    fn this_process(cookie: &Cookie) -> Result<Process, Failure> {
+    fn this_process(cookie: &Cookie) -> Result<Process, CopyError> {
         Process::behind(&UnixStream::pair().unwrap().0.into(), cookie.mark())
     }
 
@@ -196,7 +203,7 @@ mod tests {
         std::thread::sleep(MOMENT);
 
         // SAFETY: both arrays are ours, and as long as each other.
-        assert_eq!(unsafe { process.write(address, local) }, Err(Failure::Gone));
+        assert_eq!(unsafe { process.write(address, local) }, Err(CopyError::Gone));
         assert_eq!(theirs, [1; 100]);
     }
 

@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use super::fd_passing::FdMessage;
 use super::span::{Flag, Span};
 use crate::error::During;
+use crate::socket::FdMessage;
 use crate::transport::channel::ReadySet;
 use crate::{Error, Result};
 
@@ -27,7 +27,7 @@ impl ReadyWord {
 }
 
 impl ReadySet for ReadyWord {
-    /// A few milliseconds. Marking a channel idle interrupts every core that runs a Farside process.
+    /// A few milliseconds. Marking one idle interrupts every core that runs a Farside process.
     const LOOKS_PER_REVIEW: usize = 1 << 19;
 
     #[inline]

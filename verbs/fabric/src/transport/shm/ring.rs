@@ -8,6 +8,8 @@
 //! | cells released (own block) | cell 0 | cell 1 | ... | last cell | slack |
 //! ```
 
+#![allow(unsafe_code)]
+
 use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -91,7 +93,12 @@ pub(super) struct Mapped {
 
 impl Mapped {
     /// With as near to `cells` as a ring can have.
-    pub(super) fn new(span: Span, cells: usize) -> Self {
+    ///
+    /// # Safety
+    ///
+    /// In all processes together, only one [`Producer`] and one [`Consumer`] use this memory, and
+    /// both ask for the same number of cells.
+    pub(super) unsafe fn new(span: Span, cells: usize) -> Self {
         assert!(span.len() >= WORDS);
         let mask = cells.clamp(FEWEST_CELLS, MOST_CELLS).next_power_of_two() - 1;
         Self { span, mask, copier: Copier::default() }
@@ -246,7 +253,7 @@ impl Producer {
 
     /// Starts to take a cell from the consumer's cache, so many after the next to be filled.
     #[inline(always)]
-    pub(super) fn claim(&self, ahead: usize) {
+    pub(super) fn prefetch(&self, ahead: usize) {
         cache::prefetch_for_write(self.cells.header(self.position + ahead as u64));
     }
 }
@@ -311,9 +318,9 @@ impl Consumer {
         (self.next - self.position) as usize
     }
 
-    /// Starts to fetch a cell, so many after the next to be read.
+    /// Starts to prefetch a cell, so many after the next to be read.
     #[inline(always)]
-    pub(super) fn fetch(&self, ahead: usize) {
+    pub(super) fn prefetch(&self, ahead: usize) {
         cache::prefetch_for_read(self.cells.header(self.next + ahead as u64));
     }
 }
@@ -330,7 +337,8 @@ mod tests {
 
     fn ring() -> (Producer, Consumer) {
         let file = Span::create_file(WORDS).unwrap();
-        let cells = || Mapped::new(Span::map(&file, WORDS).unwrap(), FEWEST_CELLS);
+        // SAFETY: the file is new, and gets one end of each kind.
+        let cells = || unsafe { Mapped::new(Span::map(&file, WORDS).unwrap(), FEWEST_CELLS) };
         (Producer::new(cells()), Consumer::new(cells()))
     }
 
@@ -378,7 +386,8 @@ mod tests {
     fn a_ring_holds_more_the_fewer_peers_there_are_whatever_size_is_asked_for() {
         let holds = |cells| {
             let span = Span::map(&Span::create_file(WORDS).unwrap(), WORDS).unwrap();
-            let mut producer = Producer::new(Mapped::new(span, cells));
+            // SAFETY: nothing else has the file.
+            let mut producer = Producer::new(unsafe { Mapped::new(span, cells) });
             (0..).take_while(|_| producer.try_push(&[b"x"], 1).is_taken()).count() + 1
         };
         assert_eq!([0, 4, 7, 15, 5000].map(size_among).map(holds), [4096, 4096, 2048, 1024, 1024]);

@@ -5,12 +5,12 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use super::barrier::LightBarrier;
 use super::doorbell::{Doorbell, Socket};
-use super::fd_passing::FdMessage;
 use super::span::Span;
 use crate::error::During;
 use crate::job::control::{decode, encode};
 use crate::membarrier::register_process;
 use crate::process::CloseOnFork;
+use crate::socket::FdMessage;
 use crate::transport::connecting::{Connecting, ConnectingStream, Family};
 use crate::{Error, Node, Peer, Result};
 
@@ -57,9 +57,9 @@ impl ConnectingSegment {
                 .during("pass shared memory to the peer")?;
             return Ok(Some(kept));
         }
-        let fd_message = FdMessage::receive(socket).during("take shared memory from the peer")?;
+        let message = FdMessage::receive(socket).during("take shared memory from the peer")?;
         let empty = || Error::Link("the peer sent no shared memory".to_owned());
-        fd_message.map(|fd_message| fd_message.descriptor.ok_or_else(empty)).transpose()
+        message.map(|message| message.descriptor.ok_or_else(empty)).transpose()
     }
 }
 

@@ -7,12 +7,12 @@ use super::ready::IdleFlags;
 use super::ring::{self, Producer};
 use crate::Attempt;
 
-/// How many frames ahead of a stream to claim: a round trip's worth.
+/// How many frames ahead of a stream to prefetch: a round trip's worth.
 const AHEAD: usize = 6;
 /// The stores of a frame with more cells than this overlap their misses by themselves.
 const LONGEST_STREAMED: usize = 3;
-/// The most cells to claim for an answer: about as many as can be on their way at once.
-const LONGEST_CLAIM: usize = 40;
+/// The most cells to prefetch for an answer: about as many as can be on their way at once.
+const LONGEST_PREFETCH: usize = 40;
 
 /// Frames to one peer through shared memory.
 #[derive(Debug)]
@@ -20,12 +20,12 @@ pub(super) struct Sender {
     producer: Producer,
     pub(super) doorbell: Doorbell,
     pub(super) idle: IdleFlags,
-    habit: Habit,
+    pattern: SendPattern,
 }
 
 /// What we have sent since a frame last came, which tells which cells will be needed next.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Habit {
+enum SendPattern {
     Listening,
     /// One frame, of so many cells.
     Answering(usize),
@@ -34,7 +34,7 @@ enum Habit {
 
 impl Sender {
     pub(super) fn new(producer: Producer, doorbell: Doorbell, idle: IdleFlags) -> Self {
-        Self { producer, doorbell, idle, habit: Habit::Listening }
+        Self { producer, doorbell, idle, pattern: SendPattern::Listening }
     }
 
     /// Sends `parts`, which are `length` bytes in all and fit a frame.
@@ -62,15 +62,15 @@ impl Sender {
         // In this order, so that a peer which is falling asleep sees one or gets the other.
         self.idle.signal_if_idle();
         self.doorbell.ring();
-        match (self.habit, ring::cells_for(length)) {
-            (Habit::Listening, cells) => self.habit = Habit::Answering(cells),
-            (Habit::Streaming, 1) => self.producer.claim(AHEAD),
-            (Habit::Streaming, cells @ ..=LONGEST_STREAMED) => {
-                self.claim((AHEAD - 1) * cells..AHEAD * cells);
+        match (self.pattern, ring::cells_for(length)) {
+            (SendPattern::Listening, cells) => self.pattern = SendPattern::Answering(cells),
+            (SendPattern::Streaming, 1) => self.producer.prefetch(AHEAD),
+            (SendPattern::Streaming, cells @ ..=LONGEST_STREAMED) => {
+                self.prefetch((AHEAD - 1) * cells..AHEAD * cells);
             }
-            (Habit::Answering(_), cells @ ..=LONGEST_STREAMED) => {
-                self.habit = Habit::Streaming;
-                self.claim(1..AHEAD * cells + 1);
+            (SendPattern::Answering(_), cells @ ..=LONGEST_STREAMED) => {
+                self.pattern = SendPattern::Streaming;
+                self.prefetch(1..AHEAD * cells + 1);
             }
             _ => {}
         }
@@ -78,18 +78,18 @@ impl Sender {
 
     /// A frame has come. If we answered the last, we will soon answer this one, at the same length.
     #[inline(always)]
-    pub(super) fn hear(&mut self) {
-        if self.habit != Habit::Listening {
-            self.producer.claim(0);
-            if let Habit::Answering(cells @ 2..=LONGEST_CLAIM) = self.habit {
-                self.claim(1..cells + 1);
+    pub(super) fn note_arrival(&mut self) {
+        if self.pattern != SendPattern::Listening {
+            self.producer.prefetch(0);
+            if let SendPattern::Answering(cells @ 2..=LONGEST_PREFETCH) = self.pattern {
+                self.prefetch(1..cells + 1);
             }
-            self.habit = Habit::Listening;
+            self.pattern = SendPattern::Listening;
         }
     }
 
     #[inline(never)]
-    fn claim(&self, cells: Range<usize>) {
-        cells.for_each(|ahead| self.producer.claim(ahead));
+    fn prefetch(&self, cells: Range<usize>) {
+        cells.for_each(|ahead| self.producer.prefetch(ahead));
     }
 }

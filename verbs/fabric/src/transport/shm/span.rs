@@ -1,5 +1,7 @@
 //! Words of a shared mapping.
 
+#![allow(unsafe_code)]
+
 use std::fs::File;
 use std::ops::Deref;
 use std::ptr::NonNull;
@@ -38,7 +40,12 @@ impl Span {
         Ok(file)
     }
 
+    /// Maps a file that `create_file` has made, here or at a peer.
     pub(super) fn map(file: &File, words: usize) -> Result<Self> {
+        let seals = fcntl(file, FcntlArg::F_GET_SEALS).during("map shared memory")?;
+        if !SealFlag::from_bits_retain(seals).contains(SealFlag::F_SEAL_SHRINK) {
+            return Err(Error::Link("the peer's shared memory could shrink".to_owned()));
+        }
         let mapping = MmapOptions::new().map_raw(file).during("map shared memory")?;
         if mapping.len() != 8 * words {
             return Err(Error::Link("the peer's shared memory has the wrong size".to_owned()));
@@ -51,6 +58,13 @@ impl Span {
     #[inline]
     pub(super) fn as_non_null(&self) -> NonNull<[AtomicU64]> {
         self.words
+    }
+
+    /// The last word, without a borrow of the others, which their owner may hold as `&mut`.
+    pub(super) fn last_word(&self) -> &AtomicU64 {
+        let last = self.words.len().checked_sub(1).expect("the span is not empty");
+        // SAFETY: the word is aligned and inside `mapping`.
+        unsafe { self.words.cast::<AtomicU64>().add(last).as_ref() }
     }
 
     /// Splits off the first word.
@@ -87,5 +101,17 @@ impl Deref for Flag {
     fn deref(&self) -> &AtomicU64 {
         // SAFETY: `split_flag` made it one word long.
         unsafe { self.0.get_unchecked(0) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_could_shrink_is_not_mapped() {
+        let file = File::from(memfd_create("unsealed", MFdFlags::MFD_CLOEXEC).unwrap());
+        file.set_len(8).unwrap();
+        assert!(Span::map(&file, 1).unwrap_err().to_string().contains("could shrink"));
     }
 }

@@ -9,10 +9,10 @@ use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, SockaddrStorage, getpeername, sendmsg};
 
 use crate::error::During;
-use crate::job::control::send_some;
 use crate::job::tcp_thread::{Registration, SocketTask, TcpThread};
 use crate::process::CloseOnFork;
 use crate::progress::Interest;
+use crate::socket::{send_some, unacknowledged};
 use crate::{Result, lock};
 
 const ACTION: &str = "send over TCP";
@@ -40,7 +40,7 @@ impl Outgoing {
     }
 
     pub(crate) fn is_busy(&self) -> Result<bool> {
-        // Acquire pairs with the release in `send_rest`: the TCP thread's last send came before ours.
+        // Acquire pairs with the release in `send_rest`: the TCP thread's last send came first.
         Ok(self.stream.has_rest.load(Ordering::Acquire)
             && self.stream.send_rest(&[]).during(ACTION)?)
     }
@@ -74,23 +74,16 @@ impl Outgoing {
 
     /// Whether the peer's kernel has acknowledged every byte.
     pub(crate) fn is_drained(&self) -> Result<bool> {
-        Ok(!self.is_busy()? && self.stream.unacknowledged().during(ACTION)? == 0)
+        Ok(!self.is_busy()? && unacknowledged(self).during(ACTION)? == 0)
     }
 }
 
 impl Stream {
-    fn unacknowledged(&self) -> nix::Result<nix::libc::c_int> {
-        nix::ioctl_read_bad!(output_queue, nix::libc::TIOCOUTQ, nix::libc::c_int);
-        let mut bytes = 0;
-        // SAFETY: this request writes one `int`, and the descriptor is open.
-        unsafe { output_queue(self.socket.as_raw_fd(), &raw mut bytes) }.map(|_| bytes)
-    }
-
     /// Adds `more` and sends what it can. True if some is left.
     fn send_rest(&self, more: &[&[u8]]) -> io::Result<bool> {
         let mut rest = lock(&self.rest);
         more.iter().for_each(|part| rest.extend_from_slice(part));
-        // Also right after a short send: the TCP thread may have had its event before `more` was here.
+        // Also right after a short send: the TCP thread may have had its event before `more` came.
         let sent = send_some(&self.socket, &rest)?;
         rest.drain(..sent);
         self.has_rest.store(!rest.is_empty(), Ordering::Release);
@@ -108,7 +101,7 @@ impl SocketTask for Stream {
     fn is_sending(&self) -> bool {
         // A connection that was reset has no peer, though it still counts what it could not send.
         getpeername::<SockaddrStorage>(self.socket.as_raw_fd()).is_ok()
-            && self.send_rest(&[]).is_ok_and(|has_rest| has_rest || self.unacknowledged() != Ok(0))
+            && self.send_rest(&[]).is_ok_and(|has_rest| has_rest || unacknowledged(self) != Ok(0))
     }
 }
 

@@ -13,7 +13,9 @@ use std::time::{Duration, Instant};
 
 use farside_verbs::ExposedRegion;
 
-use self::staged::{MOST_REQUESTS, Mark, RETRY_BUDGET, SPARE_BUFFERS, Shape, StagedQueuePair};
+use self::staged::{
+    MOST_REQUESTS, Mark, RETRY_BUDGET, SPARE_BUFFERS, StagedQueuePair, StagingShape,
+};
 use crate::progress::{Interest, Poller};
 use crate::transport::connecting::BoxConnecting;
 use crate::transport::rdma::broken;
@@ -51,12 +53,12 @@ pub(super) fn open(node: &Node, _: Peer, words: usize) -> Result<BoxConnecting<A
 }
 
 /// Staging that takes the whole window in one write, and many small writes at once.
-fn shape(words: usize) -> Shape {
+fn shape(words: usize) -> StagingShape {
     const LEAST_BUFFERS: usize = 32;
     const USUAL_BUFFER_WORDS: usize = 512;
     // One request is kept for the notice. Whole words in each buffer keep words from being split.
     let buffer_words = words.div_ceil(MOST_REQUESTS - 1).max(words.clamp(1, USUAL_BUFFER_WORDS));
-    Shape {
+    StagingShape {
         exposed_len: (INBOX + words) * WORD,
         buffer_len: buffer_words * WORD,
         staging_buffers: (words.div_ceil(buffer_words) + SPARE_BUFFERS).max(LEAST_BUFFERS),
@@ -180,7 +182,7 @@ mod tests {
     #[test]
     fn an_idle_link_has_room_for_a_whole_window_and_a_notice() {
         for words in [0, 1, 511, 512, 513, 63 * 512, 63 * 512 + 1, 1_000_003, Window::MAX_WORDS] {
-            let Shape { buffer_len, staging_buffers, .. } = shape(words);
+            let StagingShape { buffer_len, staging_buffers, .. } = shape(words);
             let pieces = (words * WORD).div_ceil(buffer_len);
             assert!(pieces < MOST_REQUESTS && pieces + SPARE_BUFFERS <= staging_buffers, "{words}");
             assert_eq!(buffer_len % WORD, 0);

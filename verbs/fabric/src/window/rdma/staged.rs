@@ -26,7 +26,7 @@ pub(super) const SPARE_BUFFERS: usize = 8;
 
 /// The sizes of a link, which are the same at both ends.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Shape {
+pub(super) struct StagingShape {
     /// The bytes that the peer may write.
     pub(super) exposed_len: usize,
     /// The capacity of each staging buffer.
@@ -197,7 +197,7 @@ enum Signal {
 /// Starts to connect one. `finish` also gets the memory that the peer writes, which can outlive it.
 pub(super) fn open<T>(
     node: &Node,
-    shape: Shape,
+    shape: StagingShape,
     finish: impl FnOnce(StagedQueuePair, ExposedRegion) -> T + Send + 'static,
 ) -> Result<BoxConnecting<T>> {
     let domain = node.protection_domain()?;

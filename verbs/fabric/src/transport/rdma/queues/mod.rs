@@ -34,10 +34,10 @@ pub(super) struct SharedQueues {
     pub(super) completions: CompletionQueue,
     staging: Staging,
     /// What peers' empty writes name. Some devices check the key even of those.
-    landing: ExposedRegion,
+    write_target: ExposedRegion,
     events: Events,
     /// The frame that the last poll lent.
-    lent: Option<(Peer, Buffer)>,
+    current_frame: Option<(Peer, Buffer)>,
     /// Links whose failure is not yet among the events.
     failing: Vec<Peer>,
     /// How many queue pairs for reads there have been.
@@ -113,7 +113,7 @@ impl SharedQueues {
 
     #[inline]
     pub(super) fn next_event(&mut self) -> Option<Event<'_>> {
-        if let Some((peer, buffer)) = self.lent.take() {
+        if let Some((peer, buffer)) = self.current_frame.take() {
             self.recycle(buffer);
             if let Some(at) = position(&self.links, peer) {
                 self.links[at].credits.release();
@@ -125,7 +125,9 @@ impl SharedQueues {
             self.report_failures();
         }
         Some(match self.events.pop_front()? {
-            Queued::Frame(peer, buffer) => Event::Frame(peer, &self.lent.insert((peer, buffer)).1),
+            Queued::Frame(peer, buffer) => {
+                Event::Frame(peer, &self.current_frame.insert((peer, buffer)).1)
+            }
             Queued::Finished(peer, token, outcome) => {
                 if outcome.is_err() {
                     // Its abandoned pieces are registered until they have been polled.

@@ -1,6 +1,7 @@
 //! Peers coming and going.
 //!
-//! An address is two queue pairs' (frames, then reads), the landing region's, and a byte of window.
+//! An address is two queue pairs' (frames, then reads), a region's for empty writes, and a byte of
+//! window.
 
 use farside_verbs::{
     ProtectionDomain, QueuePair, QueuePairAddress, Reliable, RemoteAccess, RemoteRegion, Token,
@@ -45,9 +46,9 @@ impl SharedQueues {
             provided: 0,
             completions,
             staging: Staging { free, inline: vec![0; MAX_FRAME].into() },
-            landing: domain.expose(1, RemoteAccess::WRITE)?,
+            write_target: domain.expose(1, RemoteAccess::WRITE)?,
             events: Events::with_capacity(depth),
-            lent: None,
+            current_frame: None,
             failing: Vec::new(),
             serials: 0,
             pinner: Pinner { domain, budget: Budget::new() },
@@ -76,7 +77,8 @@ impl SharedQueues {
         let offer = self.make_queue_pairs(peer, links)?;
         let (frames, reads) = (offer.frames.address().to_bytes(), offer.reads.address().to_bytes());
         self.offers.insert(peer.id(), offer);
-        Ok([&frames[..], &reads, &self.landing.remote().to_bytes(), &[self.shape.window]].concat())
+        Ok([&frames[..], &reads, &self.write_target.remote().to_bytes(), &[self.shape.window]]
+            .concat())
     }
 
     fn make_queue_pairs(&mut self, peer: Peer, links: usize) -> farside_verbs::Result<Offer> {
@@ -100,14 +102,14 @@ impl SharedQueues {
     pub(crate) fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
         let offer = self.offers.remove(peer.id()).filter(|offer| offer.peer == peer);
         let offer = offer.ok_or(Error::UnknownNode(peer.id()))?;
-        let (frames, reads, landing, window) =
+        let (frames, reads, write_target, window) =
             parse(address).ok_or_else(|| broken("the peer's address is malformed"))?;
         let reads = offer.reads.connect(&reads)?;
         let frames = offer.frames.connect(&frames)?;
         let reads = Reads::new(peer, reads, self.next_serial(peer));
         let credits = Credits::new(self.shape.window, window);
         self.owners.insert(frames.number().0, peer.id());
-        self.links.insert(peer.id(), Connection::new(peer, frames, credits, reads, landing));
+        self.links.insert(peer.id(), Connection::new(peer, frames, credits, reads, write_target));
         Ok(())
     }
 
@@ -125,7 +127,7 @@ impl SharedQueues {
         self.retired.push_back(queue_pair);
         self.failing.retain(|&failing| failing != peer);
 
-        if let Some((_, buffer)) = self.lent.take_if(|(from, _)| *from == peer) {
+        if let Some((_, buffer)) = self.current_frame.take_if(|(from, _)| *from == peer) {
             self.recycle(buffer);
         }
         for _ in 0..self.events.len() {
@@ -142,7 +144,7 @@ impl SharedQueues {
 fn parse(address: &[u8]) -> Option<(QueuePairAddress, QueuePairAddress, RemoteRegion, u8)> {
     let (frames, rest) = address.split_at_checked(QueuePairAddress::BYTES)?;
     let (reads, rest) = rest.split_at_checked(QueuePairAddress::BYTES)?;
-    let (&window, landing) = rest.split_last().filter(|&(&window, _)| window > 0)?;
+    let (&window, write_target) = rest.split_last().filter(|&(&window, _)| window > 0)?;
     let [frames, reads] = [frames, reads].map(|bytes| QueuePairAddress::from_bytes(bytes).ok());
-    Some((frames?, reads?, RemoteRegion::from_bytes(landing).ok()?, window))
+    Some((frames?, reads?, RemoteRegion::from_bytes(write_target).ok()?, window))
 }

@@ -9,7 +9,7 @@ use crate::{Error, Peer, Result};
 const GREETING: &[u8] = b"farside";
 
 /// The transport keeps the link, so this gives nothing but the news that it works.
-pub(super) struct Greeting<'a> {
+pub(super) struct ConnectingTransport<'a> {
     transport: &'a mut dyn Transport,
     peer: Peer,
     address: Vec<u8>,
@@ -17,7 +17,7 @@ pub(super) struct Greeting<'a> {
     has_received: bool,
 }
 
-impl<'a> Greeting<'a> {
+impl<'a> ConnectingTransport<'a> {
     pub(super) fn new(transport: &'a mut dyn Transport, peer: Peer) -> Result<Self> {
         let address = transport.address(peer).inspect_err(|_| transport.disconnect(peer));
         let address = address.map_err(unbox)?;
@@ -25,7 +25,7 @@ impl<'a> Greeting<'a> {
     }
 }
 
-impl Connecting<()> for Greeting<'_> {
+impl Connecting<()> for ConnectingTransport<'_> {
     fn address(&self) -> Vec<u8> {
         self.address.clone()
     }
