@@ -4,8 +4,10 @@ use std::fmt;
 
 use farside_fabric::internal::job::PeerLostExt;
 
-use crate::group::Group;
 use crate::{FabricError, NodeId, PeerLost};
+
+/// What [`Error::TooLong`] is about.
+pub(crate) const MAX_MESSAGE: usize = 256 << 20;
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -44,7 +46,7 @@ pub enum Error {
     #[non_exhaustive]
     Excluded { group: String, view: u64, cause: Option<PeerLost> },
 
-    /// The [`Group`] has been left or dropped.
+    /// The [`Group`](crate::group::Group) has been left or dropped.
     #[error("this member has left group `{group}`")]
     #[non_exhaustive]
     Left { group: String },
@@ -57,8 +59,8 @@ pub enum Error {
     #[non_exhaustive]
     NoState { group: String, donor: NodeId },
 
-    /// A message or chunk is over [`Group::MAX_MESSAGE`].
-    #[error("a group carries at most {} bytes at once, not {bytes}", Group::MAX_MESSAGE)]
+    /// A message or chunk is over [`Group::MAX_MESSAGE`](crate::group::Group::MAX_MESSAGE).
+    #[error("a group carries at most {MAX_MESSAGE} bytes at once, not {bytes}")]
     #[non_exhaustive]
     TooLong { bytes: usize },
 

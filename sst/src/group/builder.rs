@@ -10,7 +10,7 @@ use farside_fabric::internal::text::printable;
 
 use super::Group;
 use super::member::Member;
-use super::protocol::{Card, Limits, MAX_MEMBERS};
+use super::protocol::{Limits, MAX_MEMBERS, MemberId};
 use crate::{Deadline, Error, FabricError, Node, Peer, Result};
 
 /// What is left of a window's name for a link's own part.
@@ -71,10 +71,10 @@ impl GroupBuilder {
         let (membership, founders) =
             WireUp::run(node, ("group", &name), founders.as_deref(), Some(deadline), agree)?;
         let mut member = Member::new(membership, &name, us, limits)?;
-        founders.iter().filter(|&&card| card != us).for_each(|&card| member.door.open(card, None));
+        founders.iter().filter(|&&id| id != us).for_each(|&id| member.join_service.open(id, None));
         let linked = wait(&mut member, &mut deadline, |member| {
-            let moved = member.attend_the_door();
-            match member.trouble.take() {
+            let moved = member.poll_joins();
+            match member.link_error.take() {
                 Some(error) => Step::Done(Err(error)),
                 None if member.protocol.links.len() + 1 == founders.len() => Step::Done(Ok(())),
                 None => moved.into(),
@@ -96,21 +96,22 @@ impl GroupBuilder {
         let alone = |_: &mut WireUp<'_>| Ok::<_, FabricError>(());
         let (membership, ()) = WireUp::run(node, ("group", &self.name), Some(&[]), None, alone)?;
         let mut member = Member::new(membership, &self.name, us, self.limits)?;
-        let (mut is_answered, mut last_trouble) = (false, String::new());
+        let (mut is_answered, mut last_link_error) = (false, String::new());
         let mut poll = |member: &mut Member| {
             let moved = member.step();
             if member.protocol.view().is_some() {
                 return Step::Done(Ok(()));
             }
-            match member.trouble.take() {
+            match member.link_error.take() {
                 Some(error @ FabricError::NoTransport { .. }) => {
                     return Step::Done(Err(error.into()));
                 }
-                Some(error) => last_trouble = format!(" (one link failed: {error})"),
+                Some(error) => last_link_error = format!(" (one link failed: {error})"),
                 None => {}
             }
-            let knocked = if moved { member.door.knock() } else { Ok(is_answered) };
-            match knocked.map_err(Error::from).and_then(|it| member.check().map(|()| it)) {
+            let requested =
+                if moved { member.join_service.request_join() } else { Ok(is_answered) };
+            match requested.map_err(Error::from).and_then(|it| member.check().map(|()| it)) {
                 Ok(answered) => is_answered = answered,
                 Err(error) => return Step::Done(Err(error)),
             }
@@ -123,7 +124,7 @@ impl GroupBuilder {
         joined.unwrap_or_else(|| {
             let name = printable(&self.name);
             let waiting_for = match is_answered {
-                true => format!("group `{name}` to admit this node{last_trouble}"),
+                true => format!("group `{name}` to admit this node{last_link_error}"),
                 false => {
                     format!("a member of group `{name}`; none of this node's peers answers as one")
                 }
@@ -133,8 +134,8 @@ impl GroupBuilder {
         Group::new(member)
     }
 
-    fn start(&self, node: &Node) -> Result<(Card, Deadline)> {
-        static TICKETS: AtomicU64 = AtomicU64::new(0);
+    fn start(&self, node: &Node) -> Result<(MemberId, Deadline)> {
+        static INCARNATIONS: AtomicU64 = AtomicU64::new(0);
         check_ring(self.limits.ring_bytes)?;
         if self.name.len() > MAX_NAME {
             return Err(Error::Misuse(format!("a group's name has at most {MAX_NAME} bytes")));
@@ -143,14 +144,21 @@ impl GroupBuilder {
         // This starts it running.
         deadline.remaining(Instant::now());
         Ok((
-            Card { peer: node.as_peer(), ticket: TICKETS.fetch_add(1, Ordering::Relaxed) },
+            MemberId {
+                peer: node.as_peer(),
+                incarnation: INCARNATIONS.fetch_add(1, Ordering::Relaxed),
+            },
             deadline,
         ))
     }
 }
 
 /// Gives the founders, by id.
-fn agree(wire_up: &mut WireUp<'_>, us: Card, ring: usize) -> Result<Vec<Card>, FabricError> {
+fn agree(
+    wire_up: &mut WireUp<'_>,
+    us: MemberId,
+    ring: usize,
+) -> Result<Vec<MemberId>, FabricError> {
     let others = wire_up.gather(&(us, ring))?;
     if others.len() >= MAX_MEMBERS {
         return Err(FabricError::Misuse(format!("a group has at most {MAX_MEMBERS} members")));
@@ -160,10 +168,10 @@ fn agree(wire_up: &mut WireUp<'_>, us: Card, ring: usize) -> Result<Vec<Card>, F
             wire_up.mismatch(*peer, format!("its rings have {theirs} bytes, and ours {ring}"))
         );
     }
-    let mut founders: Vec<_> = others.iter().map(|(_, (card, _))| *card).chain([us]).collect();
+    let mut founders: Vec<_> = others.iter().map(|(_, (id, _))| *id).chain([us]).collect();
     founders.sort();
     if let Some((peer, theirs)) = wire_up.gather(&founders)?.iter().find(|it| it.1 != founders) {
-        let theirs = name_nodes(theirs.iter().map(|card| card.peer.id()));
+        let theirs = name_nodes(theirs.iter().map(|id| id.peer.id()));
         return Err(wire_up.mismatch(*peer, format!("it takes the founders to be {theirs}")));
     }
     Ok(founders)

@@ -1,4 +1,4 @@
-//! The protocol on real windows, with its door and its chutes.
+//! The protocol on real windows, with its join service and its queues.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, OnceLock};
@@ -9,33 +9,34 @@ use farside_fabric::internal::process::Exit;
 use farside_fabric::internal::progress::{Interest, Poller, Progress, Signal, Sleeper};
 use farside_fabric::internal::text::{print_warning, printable};
 
-use super::casualties::Casualties;
-use super::chute::Chute;
-use super::door::Door;
-use super::line::Line;
-use super::protocol::{Card, End, Limits, Protocol, Pulled};
+use super::failures::Failures;
+use super::join_service::JoinService;
+use super::protocol::{End, Limits, MemberId, Protocol, Pulled};
+use super::queue::BoundedQueue;
+use super::wire::WindowWire;
 use super::{Delivery, LEAVING, StateWriter};
 use crate::{Error, FabricError, Peer, PeerLost, Result, Sleep};
 
 pub(super) struct Member {
-    pub(super) protocol: Protocol<Line>,
-    pub(super) door: Door,
+    pub(super) protocol: Protocol<WindowWire>,
+    pub(super) join_service: JoinService,
     name: Arc<str>,
-    us: Card,
+    us: MemberId,
     limits: Limits,
-    pub(super) chute: Arc<Chute>,
-    /// The states that we are giving: to whom, as of which view, and their chunks.
-    gifts: Vec<((Card, u64), Arc<Chute>)>,
-    chutes_have_news: Arc<Signal>,
-    /// Whether a chute has something that the protocol had no room for.
-    chutes_are_stuck: bool,
+    /// What the group's senders have accepted.
+    pub(super) messages: BoundedQueue,
+    /// The snapshots of the state that we are sending: to whom, as of which view, and their chunks.
+    snapshots: Vec<((MemberId, u64), BoundedQueue)>,
+    queues_have_news: Arc<Signal>,
+    /// Whether a queue has something that the protocol had no room for.
+    queues_are_stuck: bool,
     is_leaving: bool,
-    /// The view that the door has told joiners of.
-    view_at_the_door: Option<u64>,
+    /// The view that the join service has told joiners of.
+    announced_view: Option<u64>,
     /// Why a link could not be opened, until a founder or joiner has looked.
-    pub(super) trouble: Option<FabricError>,
+    pub(super) link_error: Option<FabricError>,
     ending: OnceLock<Ending>,
-    casualties: Casualties,
+    failures: Failures,
     /// The members of the last view that the program has pulled.
     known_members: Arc<[Peer]>,
     has_warned_at_exit: bool,
@@ -53,14 +54,14 @@ pub(super) struct Ending {
     group: Arc<str>,
     end: End,
     cause: Option<PeerLost>,
-    casualties: Casualties,
+    failures: Failures,
 }
 
 impl Ending {
     /// The error, for the program to see.
     #[cold]
     pub(super) fn report(&self) -> Error {
-        self.casualties.excuse(|_| !matches!(self.end, End::Left));
+        self.failures.excuse(|_| !matches!(self.end, End::Left));
         self.error()
     }
 
@@ -80,26 +81,26 @@ impl Member {
     pub(super) fn new(
         membership: Membership,
         name: &str,
-        us: Card,
+        us: MemberId,
         limits: Limits,
     ) -> Result<Self> {
-        let (poller, chutes_have_news) = (Poller::new()?, Arc::new(Signal::new()?));
-        poller.watch(&*chutes_have_news, Interest::Read)?;
+        let (poller, queues_have_news) = (Poller::new()?, Arc::new(Signal::new()?));
+        poller.watch(&*queues_have_news, Interest::Read)?;
         Ok(Self {
             protocol: Protocol::new(us, limits),
-            door: Door::new(membership.node(), (name, us), limits, &poller)?,
+            join_service: JoinService::new(membership.node(), (name, us), limits, &poller)?,
             name: printable(name).into(),
             us,
             limits,
-            chute: Chute::new(limits.ring_bytes, &chutes_have_news),
-            gifts: Vec::new(),
-            chutes_have_news,
-            chutes_are_stuck: false,
+            messages: BoundedQueue::new(limits.ring_bytes, &queues_have_news),
+            snapshots: Vec::new(),
+            queues_have_news,
+            queues_are_stuck: false,
             is_leaving: false,
-            view_at_the_door: None,
-            trouble: None,
+            announced_view: None,
+            link_error: None,
             ending: OnceLock::new(),
-            casualties: Casualties::default(),
+            failures: Failures::default(),
             known_members: Arc::default(),
             has_warned_at_exit: false,
             poller,
@@ -114,66 +115,66 @@ impl Member {
     pub(super) fn step(&mut self) -> bool {
         let mut moved = self.protocol.step();
         // Room may have been made outside a step, by the flush after a send.
-        if self.chutes_have_news.take() || self.chutes_are_stuck {
-            moved |= self.drain_chutes();
+        if self.queues_have_news.take() || self.queues_are_stuck {
+            moved |= self.drain_queues();
         }
-        self.attend_the_door() || moved
+        self.poll_joins() || moved
     }
 
-    /// True if there was a reason to.
+    /// Answers joiners, and takes the links that have opened. True if there was a reason to.
     #[inline]
-    pub(super) fn attend_the_door(&mut self) -> bool {
+    pub(super) fn poll_joins(&mut self) -> bool {
         let view = self.protocol.view().map(|(view, _)| view);
-        let is_due = self.door.has_news() || view != self.view_at_the_door;
+        let is_due = self.join_service.has_news() || view != self.announced_view;
         if is_due {
-            self.open_the_door(view);
+            self.handle_joins(view);
         }
         is_due
     }
 
     #[cold]
-    fn open_the_door(&mut self, view: Option<u64>) {
-        if std::mem::replace(&mut self.view_at_the_door, view) != view
+    fn handle_joins(&mut self, view: Option<u64>) {
+        if std::mem::replace(&mut self.announced_view, view) != view
             && let Some(ending) = self.ending().filter(|it| !matches!(it.end, End::Left))
         {
             tracing::warn!("{}", ending.error());
         }
         if let Some((view, members)) = self.protocol.view() {
-            self.door.answer(view, members);
+            self.join_service.answer(view, members);
         }
-        while let Some((card, opened)) = self.door.next_opened() {
+        while let Some((id, opened)) = self.join_service.next_opened() {
             if self.protocol.links.is_empty() && view.is_none() && self.protocol.end().is_none() {
                 // A joiner takes the size of its rings from the group.
-                self.limits.ring_bytes = self.door.ring_bytes;
+                self.limits.ring_bytes = self.join_service.ring_bytes;
                 self.protocol = Protocol::new(self.us, self.limits);
             }
             match opened.and_then(|it| self.poller.watch(&it, Interest::Read).map(|()| it)) {
-                Ok(window) => self.protocol.add_link(card, Line(window, self.casualties.clone())),
+                Ok(window) => self.protocol.add_link(id, WindowWire(window, self.failures.clone())),
                 Err(error) => {
-                    tracing::info!("group `{}` has no link to {}: {error}", self.name, card.peer);
-                    self.trouble = Some(error);
+                    tracing::info!("group `{}` has no link to {}: {error}", self.name, id.peer);
+                    self.link_error = Some(error);
                 }
             }
         }
     }
 
     #[cold]
-    fn drain_chutes(&mut self) -> bool {
+    fn drain_queues(&mut self) -> bool {
         let protocol = &mut self.protocol;
-        let messages = self.chute.drain(|message| protocol.try_send(message));
+        let messages = self.messages.drain(|message| protocol.try_send(message));
         let (mut moved, mut is_stuck) = (messages.moved, !messages.is_empty);
-        self.gifts.retain(|&(gift, ref chute)| {
-            let chunks = chute.drain(|chunk| protocol.try_give(gift, chunk));
+        self.snapshots.retain_mut(|&mut (snapshot, ref mut queue)| {
+            let chunks = queue.drain(|chunk| protocol.try_send_chunk(snapshot, chunk));
             (moved, is_stuck) = (moved | chunks.moved, is_stuck | !chunks.is_empty);
             chunks
                 .is_complete
-                .inspect(|&is_complete| protocol.end_gift(gift, is_complete))
+                .inspect(|&is_complete| protocol.end_snapshot(snapshot, is_complete))
                 .is_none()
         });
         if self.is_leaving && messages.is_empty {
             protocol.leave();
         }
-        self.chutes_are_stuck = is_stuck;
+        self.queues_are_stuck = is_stuck;
         protocol.flush() || moved
     }
 
@@ -184,16 +185,17 @@ impl Member {
             Pulled::Message(message) => Delivery::Message(message),
             Pulled::View(view) => {
                 let before = std::mem::replace(&mut self.known_members, view.members.clone());
-                self.casualties
+                self.failures
                     .excuse(|peer| before.contains(&peer) && !view.members.contains(&peer));
                 Delivery::View(view)
             }
             Pulled::StateWanted(joiner, position) => {
-                let chute = Chute::new(self.limits.ring_bytes, &self.chutes_have_news);
-                self.ending.get().inspect(|ending| chute.close(ending));
-                self.gifts.push(((joiner, position.view), chute.clone()));
+                let queue = BoundedQueue::new(self.limits.ring_bytes, &self.queues_have_news);
+                self.ending.get().inspect(|ending| queue.close(ending));
+                let chunks = queue.producer();
+                self.snapshots.push(((joiner, position.view), queue));
                 let joiner = joiner.peer;
-                Delivery::StateWanted(StateWriter { chute, joiner, position, is_finished: false })
+                Delivery::StateWanted(StateWriter { chunks, joiner, position, is_finished: false })
             }
             Pulled::StateStart(position) => Delivery::StateStart(position),
             Pulled::StateChunk(chunk) => Delivery::StateChunk(chunk),
@@ -201,7 +203,7 @@ impl Member {
         }
     }
 
-    /// Has the attendant wake the owner's event loop once there is something to receive.
+    /// Has the progress thread wake the owner's event loop once there is something to receive.
     pub(super) fn park(&mut self) -> Sleep {
         self.event_loop.quiet();
         self.is_parked = !self.has_news();
@@ -215,10 +217,10 @@ impl Member {
 
     /// Takes no more from the senders, and leaves once what they have sent is delivered.
     pub(super) fn leave(&mut self) {
-        self.close_chutes(&self.describe(End::Left));
+        self.close_queues(&self.describe(End::Left));
         self.is_leaving = true;
         self.protocol.discard_deliveries();
-        self.drain_chutes();
+        self.drain_queues();
     }
 
     /// Fails once this member has stopped.
@@ -243,8 +245,8 @@ impl Member {
     pub(super) fn flush_for_exit(&mut self, exit: Exit) -> bool {
         self.protocol.discard_deliveries();
         self.step();
-        self.drain_chutes();
-        let is_sending = self.chutes_are_stuck || self.protocol.confirmed < self.protocol.accepted;
+        self.drain_queues();
+        let is_sending = self.queues_are_stuck || self.protocol.confirmed < self.protocol.accepted;
         let (is_sending, is_late) =
             (is_sending && self.ending().is_none(), exit.since.elapsed() > LEAVING);
         if is_sending && is_late && !std::mem::replace(&mut self.has_warned_at_exit, true) {
@@ -267,20 +269,20 @@ impl Member {
     #[cold]
     fn ended(&self, end: End) -> &Ending {
         let ending = self.ending.get_or_init(|| self.describe(end));
-        self.close_chutes(ending);
+        self.close_queues(ending);
         ending
     }
 
     fn describe(&self, end: End) -> Ending {
-        let (cause, casualties) = (self.protocol.last_loss.clone(), self.casualties.clone());
-        Ending { group: self.name.clone(), end, cause, casualties }
+        let (cause, failures) = (self.protocol.last_loss.clone(), self.failures.clone());
+        Ending { group: self.name.clone(), end, cause, failures }
     }
 
-    fn close_chutes(&self, ending: &Ending) {
-        self.gifts
+    fn close_queues(&self, ending: &Ending) {
+        self.snapshots
             .iter()
-            .map(|(_, chute)| chute)
-            .chain([&self.chute])
+            .map(|(_, queue)| queue)
+            .chain([&self.messages])
             .for_each(|it| it.close(ending));
     }
 
@@ -294,7 +296,7 @@ impl Member {
                 format!("; this member has over {limit} bytes of deliveries that it has not pulled")
             }
             _ if !laggards.is_empty() => {
-                let laggards = name_nodes(laggards.iter().map(|card| card.peer.id()));
+                let laggards = name_nodes(laggards.iter().map(|id| id.peer.id()));
                 format!("; it is held up by {laggards}, stopped or behind with its deliveries")
             }
             Some((donor, _)) => format!("; {} has yet to send the state", donor.peer),
@@ -306,7 +308,7 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        self.close_chutes(&self.describe(End::Left));
+        self.close_queues(&self.describe(End::Left));
         // Nothing more is owed, and a link that is cut would take long to flush.
         if !std::thread::panicking() {
             self.protocol.links.drain(..).for_each(|mut link| link.wire.cut());
@@ -331,7 +333,7 @@ impl Sleeper for Member {
 }
 
 impl Progress for Member {
-    /// It has an attendant.
+    /// It has a progress thread.
     fn wants_service(&self) -> bool {
         false
     }

@@ -34,16 +34,17 @@
 //! State is in memory only: a group that loses its majority is over, and nothing is kept on disk.
 
 mod builder;
-mod casualties;
-mod chute;
 mod delivery;
-mod door;
-mod line;
+mod failures;
+mod join_service;
 mod member;
 mod protocol;
+mod queue;
 mod refusal;
+mod sender;
 #[cfg(test)]
 mod simulation;
+mod wire;
 
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
@@ -51,12 +52,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::GroupBuilder;
-pub use chute::{Sender, StateWriter};
 pub use delivery::{Delivery, Message, Position, View};
 use farside_fabric::internal::process::{ExitHook, INHERITED, flush_served};
 use farside_fabric::internal::progress::{BiasedLock, ProgressThread, Signal, Step, wait};
 use farside_fabric::internal::text::warn;
 pub use refusal::SendError;
+pub use sender::{Sender, StateWriter};
 
 use self::member::Member;
 use crate::{Deadline, Error, Node, Result, Sleep};
@@ -88,7 +89,7 @@ const LEAVING: Duration = Duration::from_secs(30);
 /// # Ok::<(), farside_sst::Error>(())
 /// ```
 pub struct Group {
-    attendant: ProgressThread,
+    progress_thread: ProgressThread,
     member: BiasedLock<Member>,
     sender: Sender,
     event_loop: Arc<Signal>,
@@ -98,7 +99,7 @@ pub struct Group {
 
 impl Group {
     /// The most bytes in a message, or in a chunk of state: 256 MiB.
-    pub const MAX_MESSAGE: usize = 256 << 20;
+    pub const MAX_MESSAGE: usize = crate::error::MAX_MESSAGE;
     /// The most members.
     pub const MAX_MEMBERS: usize = protocol::MAX_MEMBERS;
 
@@ -118,11 +119,11 @@ impl Group {
     }
 
     fn new(member: Member) -> Result<Self> {
-        let (sender, event_loop) = (Sender(member.chute.clone()), member.event_loop.clone());
+        let (sender, event_loop) = (Sender(member.messages.producer()), member.event_loop.clone());
         let member = BiasedLock::new(member);
-        let attendant = ProgressThread::start(&member, "farside-group")?;
+        let progress_thread = ProgressThread::start(&member, "farside-group")?;
         let hook = flush_served(&member, Member::flush_for_exit);
-        Ok(Self { attendant, member, sender, event_loop, has_left: false, _exit_hook: hook })
+        Ok(Self { progress_thread, member, sender, event_loop, has_left: false, _exit_hook: hook })
     }
 
     /// Sends a message to all members, this one included, and returns once it is accepted.
@@ -192,7 +193,7 @@ impl Group {
     pub fn arm(&mut self) -> Result<Sleep> {
         let sleep = self.member.borrow_mut().ok_or_else(inherited)?.park();
         // After a long call it may be napping.
-        self.attendant.signal().raise();
+        self.progress_thread.signal().raise();
         Ok(sleep)
     }
 

@@ -47,6 +47,6 @@ impl TableBuilder {
         let replica = BiasedLock::new(Replica::new(node.id(), self.schema, window));
         // A link drains without the help of its peer's application, or else the peer is lost.
         let hook = flush_served(&replica, |it, _| it.flush(Duration::ZERO.into()).is_ok());
-        Ok(Table { attendant: None, _exit_hook: hook, replica, poller })
+        Ok(Table { progress_thread: None, _exit_hook: hook, replica, poller })
     }
 }

@@ -33,7 +33,7 @@ pub use selection::Selection;
 pub use trigger::Trigger;
 
 use self::replica::Replica;
-use self::rows::Lent;
+use self::rows::ReplicaRef;
 use crate::{Deadline, Driver, Error, Node, NodeId, PeerLost, Result, Sleep};
 
 const IN_USE: &str = "the table is in use further up this thread's stack";
@@ -66,7 +66,7 @@ const IN_USE: &str = "the table is in use further up this thread's stack";
 #[derive(Debug)]
 pub struct Table {
     /// Before `replica`, so that no trigger runs once the table has begun to close.
-    attendant: Option<ProgressThread>,
+    progress_thread: Option<ProgressThread>,
     replica: BiasedLock<Replica>,
     poller: Poller,
     _exit_hook: ExitHook,
@@ -194,7 +194,9 @@ impl Table {
     /// Reads the table. No trigger runs while the result is held.
     #[inline]
     pub fn rows(&self) -> Rows<'_> {
-        Rows::new(Lent::ToCaller(self.shared_replica().unwrap_or_else(|error| panic!("{error}"))))
+        Rows::new(ReplicaRef::Guarded(
+            self.shared_replica().unwrap_or_else(|error| panic!("{error}")),
+        ))
     }
 
     /// Waits until `predicate` holds, and runs triggers meanwhile.
@@ -215,7 +217,7 @@ impl Table {
             if let Err(panic) = replica.predicates.take_panic() {
                 return Step::Done(Err(Box::new(panic)));
             }
-            let rows = Rows::new(Lent::ToPredicate(replica));
+            let rows = Rows::new(ReplicaRef::Borrowed(replica));
             if predicate(&rows) {
                 drop(rows);
                 replica.expect_put();
@@ -309,8 +311,8 @@ impl Table {
     /// lock that a trigger takes.
     pub fn run_in_background(&mut self) -> Result<()> {
         drop(self.try_replica()?);
-        if self.attendant.is_none() {
-            self.attendant = Some(ProgressThread::start(&self.replica, "farside-table")?);
+        if self.progress_thread.is_none() {
+            self.progress_thread = Some(ProgressThread::start(&self.replica, "farside-table")?);
         }
         Ok(())
     }
@@ -333,7 +335,7 @@ impl Table {
     /// A table that [runs in the background](Self::run_in_background) cannot be armed, since its
     /// thread takes the wake-ups.
     pub fn arm(&mut self) -> Result<Sleep> {
-        if self.attendant.is_some() {
+        if self.progress_thread.is_some() {
             let cure = "a table that runs in the background wakes no event loop; use a trigger";
             return Err(Error::Misuse(cure.to_owned()));
         }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use farside_fabric::internal::job::PeerLostExt;
 
 use super::replica::Replica;
-use super::rows::Lent;
+use super::rows::ReplicaRef;
 use crate::{Error, PeerLost, Result, Rows, Trigger};
 
 /// How often a predicate runs its trigger.
@@ -175,7 +175,7 @@ impl Replica {
 
 impl Pair {
     fn run(&mut self, replica: &mut Replica, id: PredicateId) -> bool {
-        let holds = (self.test)(&Rows::new(Lent::ToPredicate(replica)));
+        let holds = (self.test)(&Rows::new(ReplicaRef::Borrowed(replica)));
         let held = std::mem::replace(&mut self.held, holds);
         if !holds || held && self.firing == Firing::FalseToTrue {
             return false;

@@ -32,7 +32,7 @@ pub(super) struct Replica {
     /// Whether a busy link may have held some writes up.
     behind: bool,
     /// A word of the one cache line that the last put wrote, if no wait has ended since. An answer
-    /// of several lines takes so long that the peers would take a claimed one back first.
+    /// of several lines takes so long that the peers would take a prefetched one back first.
     last_put: Option<usize>,
 }
 

@@ -38,7 +38,7 @@ use crate::{Column, Counter, NodeId, PeerLost, Vector};
 /// ```
 #[derive(Debug)]
 pub struct Rows<'a> {
-    pub(super) replica: Lent<'a>,
+    pub(super) replica: ReplicaRef<'a>,
     /// Whether a read so far could come out differently later.
     may_change: Cell<bool>,
     /// A peer that is gone, on whose row a read so far depended.
@@ -46,9 +46,9 @@ pub struct Rows<'a> {
 }
 
 #[derive(Debug)]
-pub(super) enum Lent<'a> {
-    ToCaller(ReadGuard<'a, Replica>),
-    ToPredicate(&'a Replica),
+pub(super) enum ReplicaRef<'a> {
+    Guarded(ReadGuard<'a, Replica>),
+    Borrowed(&'a Replica),
 }
 
 /// Our own row, or a peer's by its position in the window.
@@ -60,7 +60,7 @@ pub(super) enum Row {
 
 impl<'a> Rows<'a> {
     #[inline]
-    pub(super) fn new(replica: Lent<'a>) -> Self {
+    pub(super) fn new(replica: ReplicaRef<'a>) -> Self {
         Self { replica, may_change: Cell::new(false), stuck_on: Cell::new(None) }
     }
 
@@ -232,14 +232,14 @@ impl<'a> Rows<'a> {
     }
 }
 
-impl Deref for Lent<'_> {
+impl Deref for ReplicaRef<'_> {
     type Target = Replica;
 
     #[inline]
     fn deref(&self) -> &Replica {
         match self {
-            Self::ToCaller(replica) => replica,
-            Self::ToPredicate(replica) => replica,
+            Self::Guarded(replica) => replica,
+            Self::Borrowed(replica) => replica,
         }
     }
 }

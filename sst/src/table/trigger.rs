@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::replica::Replica;
-use super::rows::Lent;
+use super::rows::ReplicaRef;
 #[cfg(doc)]
 use crate::Table;
 use crate::{Counter, Firing, Flag, NodeId, PredicateId, Result, Rows, Selection, Value, Vector};
@@ -27,7 +27,7 @@ impl<'a> Trigger<'a> {
 
     /// As [`Table::rows`]. They may have moved on since the predicate read them.
     pub fn rows(&self) -> Rows<'_> {
-        Rows::new(Lent::ToPredicate(self.replica))
+        Rows::new(ReplicaRef::Borrowed(self.replica))
     }
 
     /// As [`Table::set`].

@@ -11,7 +11,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bug, Card, planted};
+use super::{Bug, MemberId, planted};
 
 /// A set of ranks in one view.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub(super) struct Report {
     /// It will give nobody the application's state, not even those that it was to.
     pub(super) is_retiring: bool,
     /// The member from which it has yet to get the application's state.
-    pub(super) donor: Option<Card>,
+    pub(super) donor: Option<MemberId>,
     /// The last proposal that it accepted, and the rank of the leader that made it.
     pub(super) accepted: Option<(usize, Decision)>,
 }
@@ -58,12 +58,12 @@ pub(super) struct Decision {
     /// The id of the new view.
     pub(super) view: u64,
     /// Oldest first.
-    pub(super) members: Vec<Card>,
-    pub(super) leavers: Vec<Card>,
+    pub(super) members: Vec<MemberId>,
+    pub(super) leavers: Vec<MemberId>,
     /// The last round that the old view delivers.
     pub(super) cut: u64,
     /// Who gets the application's state as of the new view's start, and from whom.
-    pub(super) transfers: Vec<(Card, Card)>,
+    pub(super) transfers: Vec<(MemberId, MemberId)>,
 }
 
 /// One member's knowledge of a change that is under way.
@@ -81,7 +81,7 @@ pub(super) fn is_majority(count: usize, of: usize) -> bool {
 
 /// The members that can all reach each other are no majority.
 #[derive(Debug)]
-pub(super) struct Splintered(pub(super) usize);
+pub(super) struct NoQuorum(pub(super) usize);
 
 impl Change {
     pub(super) fn new(members: usize) -> Self {
@@ -110,10 +110,10 @@ impl Change {
     /// What the member of rank `us` proposes, once it leads all that it can hear.
     pub(super) fn proposal(
         &self,
-        (view, members): (u64, &[Card]),
+        (view, members): (u64, &[MemberId]),
         us: usize,
-        joiner: Option<Card>,
-    ) -> Option<Result<Decision, Splintered>> {
+        joiner: Option<MemberId>,
+    ) -> Option<Result<Decision, NoQuorum>> {
         let suspects = self.reports[us].as_ref()?.suspects;
         if self.accepted.as_ref().is_some_and(|(leader, _)| *leader == us) {
             return None;
@@ -142,10 +142,10 @@ impl Change {
 }
 
 fn draft(
-    (view, members): (u64, &[Card]),
+    (view, members): (u64, &[MemberId]),
     reports: &[(usize, &Report)],
-    joiner: Option<Card>,
-) -> Result<Decision, Splintered> {
+    joiner: Option<MemberId>,
+) -> Result<Decision, NoQuorum> {
     // Until all can reach each other, the one that reaches the fewest goes, or else the youngest.
     let mut staying: Vec<_> = reports.iter().filter(|(_, it)| !it.is_leaving).copied().collect();
     loop {
@@ -159,7 +159,7 @@ fn draft(
     let leavers = reports.iter().filter(|(_, report)| report.is_leaving);
     let leavers: Vec<_> = leavers.map(|&(rank, _)| members[rank]).collect();
     if !is_majority(staying.len() + leavers.len(), members.len()) {
-        return Err(Splintered(staying.len() + leavers.len()));
+        return Err(NoQuorum(staying.len() + leavers.len()));
     }
 
     let donors = staying.iter().filter(|(_, it)| it.donor.is_none() && !it.is_retiring);
@@ -169,11 +169,11 @@ fn draft(
     let donor = donors.first().copied();
     staying.retain(|(_, report)| donor.is_some() || report.donor.is_none());
     let joiner = joiner.filter(|_| donor.is_some() && staying.len() < Ranks::CAPACITY);
-    let cards: Vec<_> = staying.iter().map(|&(rank, _)| members[rank]).chain(joiner).collect();
+    let ids: Vec<_> = staying.iter().map(|&(rank, _)| members[rank]).chain(joiner).collect();
     let orphans = staying.iter().filter(|(_, report)| is_orphan(report)).map(|it| members[it.0]);
-    let transfers = orphans.chain(joiner).filter_map(|card| Some((card, donor?))).collect();
+    let transfers = orphans.chain(joiner).filter_map(|id| Some((id, donor?))).collect();
 
     let haves = staying.iter().map(|(_, report)| report.have);
     let cut = if planted(Bug::CutsAtTheMost) { haves.max() } else { haves.min() };
-    Ok(Decision { view: view + 1, members: cards, leavers, cut: cut.unwrap_or(0), transfers })
+    Ok(Decision { view: view + 1, members: ids, leavers, cut: cut.unwrap_or(0), transfers })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Card;
+use super::MemberId;
 use super::records::{Kind, Record, Records};
 use crate::group::delivery::Payload;
 use crate::group::{Message, Position, View};
@@ -13,7 +13,7 @@ pub(in crate::group) enum Pulled {
     Message(Message),
     View(View),
     /// We are to give this member the application's state as it is at that position.
-    StateWanted(Card, Position),
+    StateWanted(MemberId, Position),
     StateStart(Position),
     StateChunk(Vec<u8>),
     StateEnd,

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use farside_fabric::internal::job::encode;
 use serde::{Deserialize, Serialize};
 
-use super::Card;
+use super::MemberId;
 use super::change::{Decision, Report};
 use super::order::Status;
 use super::records::{Kind, Records, header};
@@ -21,7 +21,7 @@ pub(in crate::group) trait Wire {
     fn inbox(&self) -> &[AtomicU64];
 
     /// Says that word `at` is about to be written.
-    fn claim(&self, _at: usize) {}
+    fn prefetch(&self, _at: usize) {}
 
     /// False if the link is busy. One that is lost takes everything.
     fn write(&mut self, at: usize, words: &[u64]) -> bool;
@@ -32,13 +32,13 @@ pub(in crate::group) trait Wire {
     }
 
     /// Gives why it was lost, if it was.
-    fn close(self, how: Parting) -> Option<PeerLost>;
+    fn close(self, how: Closing) -> Option<PeerLost>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::group) enum Parting {
+pub(in crate::group) enum Closing {
     /// What was written lands first.
-    Gentle,
+    Graceful,
     Abrupt,
 }
 
@@ -47,7 +47,7 @@ pub(super) enum Control {
     /// To one that would join: the sender has a link to it, and is in this view.
     Hello {
         view: u64,
-        members: Vec<Card>,
+        members: Vec<MemberId>,
     },
     /// From one that would join: it has had that from every member of the view.
     Ready {
@@ -70,7 +70,7 @@ pub(super) enum Control {
 
 #[derive(Debug)]
 pub(in crate::group) struct Link<W> {
-    pub(in crate::group) card: Card,
+    pub(in crate::group) id: MemberId,
     pub(in crate::group) wire: W,
     pub(super) ring: Ring,
     pub(super) inbox: Records,
@@ -84,18 +84,18 @@ pub(in crate::group) struct Link<W> {
     /// The last status of ours in the outbox or beyond, and how many bytes may be ahead of it.
     pub(super) told: Status,
     status_behind: usize,
-    pub(super) hello: Option<(u64, Vec<Card>)>,
+    pub(super) hello: Option<(u64, Vec<MemberId>)>,
     pub(super) ready_for: Option<u64>,
     /// The size of the chunks that it has not taken yet.
     pub(super) state_in_flight: usize,
     /// Set when the link is to be closed.
-    pub(super) parting: Option<Parting>,
+    pub(super) closing: Option<Closing>,
 }
 
 impl<W: Wire> Link<W> {
-    pub(super) fn new(card: Card, wire: W, ring_words: usize) -> Self {
+    pub(super) fn new(id: MemberId, wire: W, ring_words: usize) -> Self {
         Self {
-            card,
+            id,
             wire,
             ring: Ring::new(ring_words),
             inbox: Records::default(),
@@ -108,7 +108,7 @@ impl<W: Wire> Link<W> {
             hello: None,
             ready_for: None,
             state_in_flight: 0,
-            parting: None,
+            closing: None,
         }
     }
 
@@ -152,7 +152,7 @@ impl<W: Wire> Link<W> {
         }
         let moved = is_due && self.send_outbox();
         let is_lost = !self.wire.commit();
-        self.ring.claim_ahead(&self.wire);
+        self.ring.prefetch_ahead(&self.wire);
         has_posted || moved || is_lost
     }
 

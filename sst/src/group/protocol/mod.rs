@@ -21,7 +21,7 @@ use self::change::{Change, Ranks};
 use self::deliveries::Deliveries;
 pub(super) use self::deliveries::Pulled;
 use self::link::Control;
-pub(super) use self::link::{Link, Parting, Wire};
+pub(super) use self::link::{Closing, Link, Wire};
 use self::order::{Order, Status};
 pub(super) use self::records::SHORT;
 use self::records::{Kind, Records};
@@ -34,11 +34,11 @@ use crate::{Peer, PeerLost};
 
 pub(super) const MAX_MEMBERS: usize = Ranks::CAPACITY;
 
-/// One stay in a group. A process that leaves and joins again has a new ticket.
+/// One stay in a group. A process that leaves and joins again has a new incarnation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Card {
+pub(super) struct MemberId {
     pub(super) peer: Peer,
-    pub(super) ticket: u64,
+    pub(super) incarnation: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ const fn planted(_: Bug) -> bool {
 
 #[derive(Debug)]
 pub(super) struct Protocol<W> {
-    us: Card,
+    us: MemberId,
     limits: Limits,
     pub(super) links: Vec<Link<W>>,
     phase: Phase,
@@ -79,7 +79,7 @@ pub(super) struct Protocol<W> {
     held: Records,
     awaited: Awaited,
     /// The joiners that we have yet to give the state, and the view that it is of.
-    owed: Vec<(Card, u64)>,
+    owed: Vec<(MemberId, u64)>,
     is_discarding: bool,
     is_leaving: bool,
     /// How many of our messages were accepted, and how many of those are certain to be delivered.
@@ -88,21 +88,21 @@ pub(super) struct Protocol<W> {
     /// Of a member, to explain why we have stopped.
     pub(super) last_loss: Option<PeerLost>,
     /// Whether anything has happened since the last step drew its conclusions.
-    is_stirred: bool,
+    is_dirty: bool,
 }
 
 #[derive(Debug)]
 enum Phase {
     /// With the last view that we said we were ready for.
     Joining(Option<u64>),
-    Member(Box<Membership>),
+    Member(Box<CurrentView>),
     Over(End),
 }
 
 #[derive(Debug)]
-struct Membership {
+struct CurrentView {
     view: u64,
-    members: Vec<Card>,
+    members: Vec<MemberId>,
     us: usize,
     order: Order,
     suspects: Ranks,
@@ -129,7 +129,7 @@ struct Malformed;
 
 impl<W: Wire> Protocol<W> {
     /// One that is yet to join, or to [`found`](Self::found) the group.
-    pub(super) fn new(us: Card, limits: Limits) -> Self {
+    pub(super) fn new(us: MemberId, limits: Limits) -> Self {
         Self {
             us,
             limits,
@@ -144,25 +144,25 @@ impl<W: Wire> Protocol<W> {
             accepted: 0,
             confirmed: 0,
             last_loss: None,
-            is_stirred: true,
+            is_dirty: true,
         }
     }
 
-    pub(super) fn add_link(&mut self, card: Card, wire: W) {
-        let mut link = Link::new(card, wire, self.limits.ring_bytes / 8);
+    pub(super) fn add_link(&mut self, id: MemberId, wire: W) {
+        let mut link = Link::new(id, wire, self.limits.ring_bytes / 8);
         match &self.phase {
             Phase::Joining(_) => {}
-            Phase::Member(membership) => link.tell(&membership.hello()),
-            Phase::Over(_) => link.parting = Some(Parting::Abrupt),
+            Phase::Member(current) => link.tell(&current.hello()),
+            Phase::Over(_) => link.closing = Some(Closing::Abrupt),
         }
         self.links.push(link);
-        self.is_stirred = true;
+        self.is_dirty = true;
     }
 
     /// The view that we are in, which may be ahead of the last that was pulled.
-    pub(super) fn view(&self) -> Option<(u64, &[Card])> {
-        let Phase::Member(membership) = &self.phase else { return None };
-        Some((membership.view, &membership.members))
+    pub(super) fn view(&self) -> Option<(u64, &[MemberId])> {
+        let Phase::Member(current) = &self.phase else { return None };
+        Some((current.view, &current.members))
     }
 
     #[inline]
@@ -173,18 +173,18 @@ impl<W: Wire> Protocol<W> {
     /// Accepts a message, unless too many of ours await delivery. Any one will do if none does.
     #[inline]
     pub(super) fn try_send(&mut self, payload: &[u8]) -> bool {
-        let Phase::Member(membership) = &mut self.phase else { return false };
-        let waiting = membership.order.unconfirmed() + self.held.size();
+        let Phase::Member(current) = &mut self.phase else { return false };
+        let waiting = current.order.unconfirmed() + self.held.size();
         if waiting > 0 && waiting + Records::size_of(payload.len()) > self.limits.ring_bytes {
             return false;
         }
-        match membership.change {
-            None => membership.multicast(&mut self.links, payload),
+        match current.change {
+            None => current.multicast(&mut self.links, payload),
             Some(_) => self.held.push(Kind::Message, 0, payload),
         }
         self.accepted += 1;
         // Nothing follows from it until another member answers.
-        self.is_stirred |= membership.members.len() == 1;
+        self.is_dirty |= current.members.len() == 1;
         true
     }
 
@@ -209,7 +209,7 @@ impl<W: Wire> Protocol<W> {
             return None;
         }
         // This may be the one that ends it.
-        self.is_stirred |= self.is_behind();
+        self.is_dirty |= self.is_behind();
         self.deliveries.pull_message()
     }
 
@@ -226,7 +226,7 @@ impl<W: Wire> Protocol<W> {
 
     /// Nothing more will be pulled, so what waits to be holds nobody back.
     pub(super) fn discard_deliveries(&mut self) {
-        (self.is_discarding, self.is_stirred) = (true, true);
+        (self.is_discarding, self.is_dirty) = (true, true);
     }
 
     /// Asks to leave as soon as our messages are delivered. No more may be sent.
@@ -236,15 +236,13 @@ impl<W: Wire> Protocol<W> {
     }
 
     /// The members that hold up the change of view, or else the next message.
-    pub(super) fn laggards(&self) -> Vec<Card> {
-        let Phase::Member(membership) = &self.phase else { return Vec::new() };
-        let ranks = match &membership.change {
-            Some(change) => {
-                change.silent().filter(|&it| !membership.suspects.contains(it)).collect()
-            }
-            None => membership.order.laggards(),
+    pub(super) fn laggards(&self) -> Vec<MemberId> {
+        let Phase::Member(current) = &self.phase else { return Vec::new() };
+        let ranks = match &current.change {
+            Some(change) => change.silent().filter(|&it| !current.suspects.contains(it)).collect(),
+            None => current.order.laggards(),
         };
-        ranks.into_iter().map(|rank| membership.members[rank]).collect()
+        ranks.into_iter().map(|rank| current.members[rank]).collect()
     }
 
     /// Reads the rings, draws conclusions, and writes. True if anything moved.
@@ -257,8 +255,8 @@ impl<W: Wire> Protocol<W> {
             let read = link.receive().or(Err(Malformed));
             let handled = if link.inbox.is_empty() { Ok(()) } else { self.handle_inbox(position) };
             if is_lost || read.and(handled).is_err() {
-                self.links[position].parting = Some(Parting::Abrupt);
-                self.is_stirred = true;
+                self.links[position].closing = Some(Closing::Abrupt);
+                self.is_dirty = true;
             }
         }
         self.flush()
@@ -267,23 +265,23 @@ impl<W: Wire> Protocol<W> {
     /// The part of a step that does not read.
     #[inline(always)]
     pub(super) fn flush(&mut self) -> bool {
-        let mut moved = self.is_stirred;
-        while std::mem::take(&mut self.is_stirred) {
+        let mut moved = self.is_dirty;
+        while std::mem::take(&mut self.is_dirty) {
             self.conclude();
         }
         let status = match &self.phase {
-            Phase::Member(membership) => Some(membership.order.status()),
+            Phase::Member(current) => Some(current.order.status()),
             _ => None,
         };
-        let mut is_any_parting = false;
+        let mut is_any_closing = false;
         for link in &mut self.links {
             if let (Some(status), Some(_)) = (status, link.rank) {
                 link.tell_status(status);
             }
             moved |= link.send();
-            is_any_parting |= link.parting.is_some();
+            is_any_closing |= link.closing.is_some();
         }
-        if moved && is_any_parting {
+        if moved && is_any_closing {
             self.close_links();
         }
         moved
@@ -291,12 +289,12 @@ impl<W: Wire> Protocol<W> {
 
     #[cold]
     fn close_links(&mut self) {
-        let is_done = |link: &mut Link<W>| match link.parting {
-            Some(Parting::Gentle) => link.is_drained(),
-            parting => parting.is_some(),
+        let is_done = |link: &mut Link<W>| match link.closing {
+            Some(Closing::Graceful) => link.is_drained(),
+            closing => closing.is_some(),
         };
         for link in self.links.extract_if(.., is_done) {
-            let lost = link.wire.close(link.parting.unwrap_or(Parting::Abrupt));
+            let lost = link.wire.close(link.closing.unwrap_or(Closing::Abrupt));
             self.last_loss = lost.filter(|_| link.rank.is_some()).or(self.last_loss.take());
         }
     }
@@ -306,7 +304,7 @@ impl<W: Wire> Protocol<W> {
         loop {
             let link = &mut self.links[position];
             let Some(record) = link.inbox.front() else { return Ok(()) };
-            self.is_stirred = true;
+            self.is_dirty = true;
             let sender = match &mut self.phase {
                 Phase::Member(it) if link.view == it.view => link.rank.map(|rank| (it, rank)),
                 _ => None,
@@ -338,25 +336,25 @@ impl<W: Wire> Protocol<W> {
     #[inline(never)]
     fn conclude(&mut self) {
         let is_behind = self.is_behind() && !self.is_discarding;
-        let Phase::Member(membership) = &mut self.phase else { return self.get_ready() };
-        if !is_behind && (membership.change.is_none() || planted(Bug::AcknowledgesDuringAChange)) {
-            membership.order.acknowledge();
+        let Phase::Member(current) = &mut self.phase else { return self.get_ready() };
+        if !is_behind && (current.change.is_none() || planted(Bug::AcknowledgesDuringAChange)) {
+            current.order.acknowledge();
         }
-        let stable = membership.order.stable();
-        self.confirmed += membership.order.release(stable, &mut self.deliveries);
+        let stable = current.order.stable();
+        self.confirmed += current.order.release(stable, &mut self.deliveries);
         if self.is_discarding {
             self.deliveries.clear();
         }
-        let is_steady = membership.change.is_none()
-            && membership.suspects.len() == 0
-            && self.links.iter().all(|link| link.rank.is_some() && link.parting.is_none());
+        let is_steady = current.change.is_none()
+            && current.suspects.len() == 0
+            && self.links.iter().all(|link| link.rank.is_some() && link.closing.is_none());
         if !is_steady || self.is_discarding {
             self.change_view();
         }
     }
 }
 
-impl Membership {
+impl CurrentView {
     #[inline(always)]
     fn multicast<W: Wire>(&mut self, links: &mut [Link<W>], payload: &[u8]) {
         let (round, record) = self.order.add_own(payload);

@@ -33,7 +33,7 @@ pub(super) struct Record<'a> {
 
 /// Records that are next to each other at the front of a queue.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Run {
+pub(super) struct Prefix {
     pub(super) count: u64,
     /// The number of the last.
     pub(super) last: u64,
@@ -137,19 +137,23 @@ impl Records {
 
     /// Moves records to the back of another queue, for as long as they are `wanted`.
     #[inline(always)]
-    pub(super) fn move_while(&mut self, to: &mut Self, wanted: impl Fn(Record<'_>) -> bool) -> Run {
-        let (words, mut run) = (self.words(), Run::default());
-        while let Some(record) = parse(&words[run.words..]).filter(|&record| wanted(record)) {
-            let words = run.words + Self::size_of(record.bytes.len()) / 8;
-            run = Run { count: run.count + 1, last: record.number, words };
+    pub(super) fn move_while(
+        &mut self,
+        to: &mut Self,
+        wanted: impl Fn(Record<'_>) -> bool,
+    ) -> Prefix {
+        let (words, mut prefix) = (self.words(), Prefix::default());
+        while let Some(record) = parse(&words[prefix.words..]).filter(|&record| wanted(record)) {
+            let words = prefix.words + Self::size_of(record.bytes.len()) / 8;
+            prefix = Prefix { count: prefix.count + 1, last: record.number, words };
         }
-        if run.words == words.len() && to.is_empty() {
+        if prefix.words == words.len() && to.is_empty() {
             std::mem::swap(self, to);
         } else {
-            to.push_words(&words[..run.words]);
-            self.consume(run.words);
+            to.push_words(&words[..prefix.words]);
+            self.consume(prefix.words);
         }
-        run
+        prefix
     }
 
     #[inline(always)]

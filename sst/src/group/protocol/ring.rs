@@ -20,11 +20,11 @@ const CELL: usize = 8;
 const BLOCK: usize = 16;
 /// A longer frame would keep its reader waiting while it is written.
 const LONGEST_FRAME: usize = 1024;
-/// The most words to claim for an answer: a status, and a message of two cells.
+/// The most words to prefetch for an answer: a status, and a message of two cells.
 const LONGEST_ANSWER: u64 = 3 * CELL as u64;
 /// Writing more words than this without hearing from the peer makes a stream.
 const STREAM: u64 = 4 * CELL as u64;
-/// How many words ahead of a stream to claim: a round trip's worth.
+/// How many words ahead of a stream to prefetch: a round trip's worth.
 const AHEAD: u64 = 10 * CELL as u64;
 
 /// Positions count words since the stream began.
@@ -40,18 +40,18 @@ pub(in crate::group) struct Ring {
     read: u64,
     /// How far the peer has been told that we have read.
     told: u64,
-    habit: Habit,
+    pattern: WritePattern,
 }
 
-/// What we have been writing, which tells which cells to [claim](Wire::claim).
+/// What we have been writing, which tells which cells to [prefetch](Wire::prefetch).
 #[derive(Debug, Default)]
-struct Habit {
+struct WritePattern {
     /// How far we had written when a frame last came.
     heard_at: u64,
     /// The words of our last answer.
     answer: u64,
-    /// How far cells have been claimed for a stream.
-    claimed: u64,
+    /// How far cells have been prefetched for a stream.
+    prefetched: u64,
 }
 
 /// A header gave an impossible length.
@@ -78,8 +78,8 @@ impl Ring {
 
     pub(super) fn new(words: usize) -> Self {
         assert!(words.is_power_of_two() && words >= 4 * CELL);
-        let habit = Habit::default();
-        Self { words, written: 0, unannounced: None, freed: 0, read: 0, told: 0, habit }
+        let pattern = WritePattern::default();
+        Self { words, written: 0, unannounced: None, freed: 0, read: 0, told: 0, pattern }
     }
 
     #[inline]
@@ -106,7 +106,7 @@ impl Ring {
         }
         // No sooner, or the peer's polling would take the cells back before we write them.
         if self.read != start {
-            self.claim_answer(wire);
+            self.prefetch_answer(wire);
         }
         self.freed = inbox[0].load(Ordering::Acquire);
         Ok(())
@@ -114,27 +114,27 @@ impl Ring {
 
     /// A frame has come. Most are answered, and the answer is likely to be as long as the last.
     #[inline(always)]
-    fn claim_answer(&mut self, wire: &impl Wire) {
-        let since = self.written - std::mem::replace(&mut self.habit.heard_at, self.written);
+    fn prefetch_answer(&mut self, wire: &impl Wire) {
+        let since = self.written - std::mem::replace(&mut self.pattern.heard_at, self.written);
         if since > 0 {
-            self.habit.answer = since.min(LONGEST_ANSWER);
+            self.pattern.answer = since.min(LONGEST_ANSWER);
         }
-        self.claim(self.written..self.written + self.habit.answer, wire);
+        self.prefetch(self.written..self.written + self.pattern.answer, wire);
     }
 
-    /// In a stream, claims the cells that come next, so that no write waits for its own.
+    /// In a stream, prefetches the cells that come next, so that no write waits for its own.
     #[inline(always)]
-    pub(super) fn claim_ahead(&mut self, wire: &impl Wire) {
-        if self.written - self.habit.heard_at > STREAM {
-            let claimed = std::mem::replace(&mut self.habit.claimed, self.written + AHEAD);
-            self.claim(claimed.max(self.written)..self.habit.claimed, wire);
+    pub(super) fn prefetch_ahead(&mut self, wire: &impl Wire) {
+        if self.written - self.pattern.heard_at > STREAM {
+            let prefetched = std::mem::replace(&mut self.pattern.prefetched, self.written + AHEAD);
+            self.prefetch(prefetched.max(self.written)..self.pattern.prefetched, wire);
         }
     }
 
     #[inline(always)]
-    fn claim(&self, Range { mut start, end }: Range<u64>, wire: &impl Wire) {
+    fn prefetch(&self, Range { mut start, end }: Range<u64>, wire: &impl Wire) {
         while start < end {
-            wire.claim(BLOCK + self.offset(start));
+            wire.prefetch(BLOCK + self.offset(start));
             start += CELL as u64;
         }
     }
@@ -232,7 +232,7 @@ impl Ring {
 mod tests {
     use std::sync::atomic::AtomicU64;
 
-    use super::super::Parting;
+    use super::super::Closing;
     use super::*;
 
     /// An inbox and the peer's, in which writes land at once.
@@ -252,7 +252,7 @@ mod tests {
             true
         }
 
-        fn close(self, _: Parting) -> Option<crate::PeerLost> {
+        fn close(self, _: Closing) -> Option<crate::PeerLost> {
             None
         }
     }

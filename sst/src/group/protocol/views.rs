@@ -1,17 +1,17 @@
 //! Joining, taking part in a change, and installing its outcome.
 
-use super::change::{Change, Decision, Ranks, Report, Splintered, is_majority};
+use super::change::{Change, Decision, NoQuorum, Ranks, Report, is_majority};
 use super::link::Control;
 use super::order::{Order, Status};
 use super::{
-    Bug, Card, End, Link, MAX_MEMBERS, Malformed, Membership, Parting, Phase, Protocol, Pulled,
-    Records, Wire, planted,
+    Bug, Closing, CurrentView, End, Link, MAX_MEMBERS, Malformed, MemberId, Phase, Protocol,
+    Pulled, Records, Wire, planted,
 };
 use crate::group::{Position, View};
 
 impl<W: Wire> Protocol<W> {
     /// Starts the first view, once there is a link to each of the others.
-    pub(in crate::group) fn found(&mut self, members: Vec<Card>) {
+    pub(in crate::group) fn found(&mut self, members: Vec<MemberId>) {
         let (leavers, transfers) = Default::default();
         self.begin(&Decision { view: 0, members, leavers, cut: 0, transfers }, Records::default());
     }
@@ -19,9 +19,9 @@ impl<W: Wire> Protocol<W> {
     /// Whether we lead a change, and have made our proposal.
     #[cfg(test)]
     pub(in crate::group) fn has_proposed(&self) -> bool {
-        let Phase::Member(membership) = &self.phase else { return false };
-        let accepted = membership.change.as_ref().and_then(|change| change.accepted.as_ref());
-        accepted.is_some_and(|(leader, _)| *leader == membership.us)
+        let Phase::Member(current) = &self.phase else { return false };
+        let accepted = current.change.as_ref().and_then(|change| change.accepted.as_ref());
+        accepted.is_some_and(|(leader, _)| *leader == current.us)
     }
 
     #[cold]
@@ -38,14 +38,14 @@ impl<W: Wire> Protocol<W> {
         match (control, member) {
             (Control::Hello { view, members }, _) => link.hello = Some((view, members)),
             (Control::Ready { view }, _) => link.ready_for = Some(view),
-            (Control::Report(report), Some((membership, rank))) => {
+            (Control::Report(report), Some((current, rank))) => {
                 report.accepted.iter().try_for_each(|(_, decision)| check(decision))?;
-                membership.wedge().handle_report(rank, &report);
+                current.wedge().handle_report(rank, &report);
             }
-            (Control::Propose(decision), Some((membership, rank))) => {
+            (Control::Propose(decision), Some((current, rank))) => {
                 check(&decision)?;
-                if rank == membership.suspects.leader() {
-                    membership.wedge().accepted = Some((rank, decision));
+                if rank == current.suspects.leader() {
+                    current.wedge().accepted = Some((rank, decision));
                 }
             }
             (Control::Report(_) | Control::Propose(_), None) => {}
@@ -80,10 +80,9 @@ impl<W: Wire> Protocol<W> {
     #[cold]
     pub(super) fn get_ready(&mut self) {
         let Phase::Joining(ready_for) = &mut self.phase else { return };
-        let hellos =
-            || self.links.iter().filter_map(|link| Some((link.card, link.hello.as_ref()?)));
+        let hellos = || self.links.iter().filter_map(|link| Some((link.id, link.hello.as_ref()?)));
         let Some((_, (view, members))) = hellos().max_by_key(|(_, (view, _))| view) else { return };
-        let has_greeted = |member: &Card| hellos().any(|it| (it.0, it.1.0) == (*member, *view));
+        let has_greeted = |member: &MemberId| hellos().any(|it| (it.0, it.1.0) == (*member, *view));
         if *ready_for != Some(*view) && members.iter().all(has_greeted) {
             let view = *ready_for.insert(*view);
             self.links.iter_mut().for_each(|link| link.tell(&Control::Ready { view }));
@@ -92,28 +91,28 @@ impl<W: Wire> Protocol<W> {
 
     #[cold]
     pub(super) fn change_view(&mut self) {
-        let Phase::Member(membership) = &mut self.phase else { return };
-        let lost = self.links.iter().filter(|link| link.parting.is_some());
-        lost.filter_map(|link| link.rank).for_each(|rank| membership.suspects.insert(rank));
-        let Membership { view, us, suspects, .. } = **membership;
-        let size = membership.members.len();
+        let Phase::Member(current) = &mut self.phase else { return };
+        let lost = self.links.iter().filter(|link| link.closing.is_some());
+        lost.filter_map(|link| link.rank).for_each(|rank| current.suspects.insert(rank));
+        let CurrentView { view, us, suspects, .. } = **current;
+        let size = current.members.len();
 
-        let is_ready = |link: &&Link<W>| link.ready_for == Some(view) && link.parting.is_none();
-        let joiner = self.links.iter().find(is_ready).map(|link| link.card);
+        let is_ready = |link: &&Link<W>| link.ready_for == Some(view) && link.closing.is_none();
+        let joiner = self.links.iter().find(is_ready).map(|link| link.id);
         let is_leaving = self.is_leaving && self.confirmed == self.accepted;
         // Our last messages may be waiting for a joiner, which is waiting for our state.
         let is_retiring = self.is_discarding;
         let hands_over = is_retiring && !self.owed.is_empty();
         let admits = joiner.is_some() && us == suspects.leader() && size < MAX_MEMBERS;
         let has_a_reason = suspects.len() > 0 || is_leaving || hands_over || admits && !is_retiring;
-        if membership.change.is_none() && !has_a_reason {
+        if current.change.is_none() && !has_a_reason {
             return;
         }
 
-        let accepted = membership.wedge().accepted.clone();
-        let (have, donor) = (membership.order.status().have, self.awaited.donor());
+        let accepted = current.wedge().accepted.clone();
+        let (have, donor) = (current.order.status().have, self.awaited.donor());
         let report = Report { have, suspects, is_leaving, is_retiring, donor, accepted };
-        let Membership { members, change: Some(change), .. } = &mut **membership else { return };
+        let CurrentView { members, change: Some(change), .. } = &mut **current else { return };
         if change.handle_report(us, &report) {
             tell_members(&mut self.links, &Control::Report(report));
         }
@@ -121,16 +120,16 @@ impl<W: Wire> Protocol<W> {
             return self.install(&decision);
         }
         let proposal = match size - suspects.len() {
-            reached if !is_majority(reached, size) => Some(Err(Splintered(reached))),
+            reached if !is_majority(reached, size) => Some(Err(NoQuorum(reached))),
             _ => change.proposal((view, members), us, joiner),
         };
         match proposal {
             None => {}
             Some(Ok(decision)) => {
                 tell_members(&mut self.links, &Control::Propose(decision.clone()));
-                (change.accepted, self.is_stirred) = (Some((us, decision)), true);
+                (change.accepted, self.is_dirty) = (Some((us, decision)), true);
             }
-            Some(Err(Splintered(reached))) => self.stop(End::Minority { view, reached, size }),
+            Some(Err(NoQuorum(reached))) => self.stop(End::Minority { view, reached, size }),
         }
     }
 
@@ -151,7 +150,7 @@ impl<W: Wire> Protocol<W> {
         };
         let (decide, sequence) = (Control::Decide(decision.clone()), self.deliveries.sequence);
         for link in &mut self.links {
-            match (link.rank, decision.members.contains(&link.card)) {
+            match (link.rank, decision.members.contains(&link.id)) {
                 (None, true) if was_member => {
                     link.tell(&Control::Welcome(decision.clone(), sequence));
                 }
@@ -170,9 +169,9 @@ impl<W: Wire> Protocol<W> {
     /// `unsent` are messages of ours that the last view did not deliver.
     fn begin(&mut self, decision: &Decision, mut unsent: Records) {
         let Decision { view, ref members, ref leavers, .. } = *decision;
-        let rank_of = |card: Card| members.iter().position(|&member| member == card);
+        let rank_of = |id: MemberId| members.iter().position(|&member| member == id);
         let us = rank_of(self.us).expect("we are in a view that we begin");
-        let mut membership = Box::new(Membership {
+        let mut current = Box::new(CurrentView {
             view,
             members: members.clone(),
             us,
@@ -182,18 +181,18 @@ impl<W: Wire> Protocol<W> {
         });
         for link in &mut self.links {
             let was_member = link.rank.is_some();
-            (link.rank, link.told) = (rank_of(link.card), Status::default());
+            (link.rank, link.told) = (rank_of(link.id), Status::default());
             match link.rank {
                 Some(_) => {}
                 // One that leaves closes the link itself, once it has heard.
-                None if leavers.contains(&link.card) => {}
-                None if was_member => link.parting = Some(Parting::Abrupt),
-                None => link.tell(&membership.hello()),
+                None if leavers.contains(&link.id) => {}
+                None if was_member => link.closing = Some(Closing::Abrupt),
+                None => link.tell(&current.hello()),
             }
         }
         let is_linked = |rank| rank == us || self.links.iter().any(|link| link.rank == Some(rank));
         let unlinked = (0..members.len()).filter(|&rank| !is_linked(rank));
-        unlinked.for_each(|rank| membership.suspects.insert(rank));
+        unlinked.for_each(|rank| current.suspects.insert(rank));
 
         let start = Position { view, sequence: self.deliveries.sequence };
         if let Some(&(_, donor)) = decision.transfers.iter().find(|(to, _)| *to == self.us) {
@@ -210,22 +209,22 @@ impl<W: Wire> Protocol<W> {
 
         for queue in [&mut unsent, &mut self.held] {
             while let Some(message) = queue.front() {
-                membership.multicast(&mut self.links, message.bytes);
+                current.multicast(&mut self.links, message.bytes);
                 queue.pop();
             }
         }
-        (self.phase, self.is_stirred) = (Phase::Member(membership), true);
+        (self.phase, self.is_dirty) = (Phase::Member(current), true);
     }
 
     fn stop(&mut self, end: End) {
         // Unless they are out of reach, others may need our vote or a decision to get this far.
-        let how = if let End::Minority { .. } = end { Parting::Abrupt } else { Parting::Gentle };
-        self.links.iter_mut().for_each(|link| _ = link.parting.get_or_insert(how));
-        (self.phase, self.is_stirred) = (Phase::Over(end), true);
+        let how = if let End::Minority { .. } = end { Closing::Abrupt } else { Closing::Graceful };
+        self.links.iter_mut().for_each(|link| _ = link.closing.get_or_insert(how));
+        (self.phase, self.is_dirty) = (Phase::Over(end), true);
     }
 }
 
-impl Membership {
+impl CurrentView {
     /// From here on, what we have acknowledged in this view is final.
     fn wedge(&mut self) -> &mut Change {
         self.change.get_or_insert_with(|| {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use fastrand::Rng;
 
 use crate::PeerLost;
-use crate::group::protocol::{Parting, Ring, Wire};
+use crate::group::protocol::{Closing, Ring, Wire};
 
 /// The writes from one end of a link to the other.
 pub(super) struct Direction {
@@ -111,11 +111,11 @@ impl Wire for End {
         !is_busy
     }
 
-    fn close(self, how: Parting) -> Option<PeerLost> {
+    fn close(self, how: Closing) -> Option<PeerLost> {
         self.incoming.borrow_mut().is_noticed = true;
         match how {
-            Parting::Gentle => self.outgoing.borrow_mut().is_ended = true,
-            Parting::Abrupt => self.outgoing.borrow_mut().cut(),
+            Closing::Graceful => self.outgoing.borrow_mut().is_ended = true,
+            Closing::Abrupt => self.outgoing.borrow_mut().cut(),
         }
         None
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::network::End;
-use crate::group::protocol::{Card, Protocol, Pulled};
+use crate::group::protocol::{MemberId, Protocol, Pulled};
 use crate::group::{Position, View};
 
 /// The sender's place among the processes, and the message's number there.
@@ -16,7 +16,7 @@ pub(super) enum Entry {
 }
 
 pub(super) struct Process {
-    pub(super) card: Card,
+    pub(super) id: MemberId,
     pub(super) protocol: Protocol<End>,
     pub(super) is_crashed: bool,
     /// The view in which it asked to leave.
@@ -27,7 +27,7 @@ pub(super) struct Process {
     /// That, and what a donor had.
     pub(super) state: Vec<Name>,
     /// For each joiner, what is left to give it.
-    gifts: Vec<((Card, u64), VecDeque<Name>)>,
+    snapshots: Vec<((MemberId, u64), VecDeque<Name>)>,
     pub(super) state_restarts: u32,
 }
 
@@ -43,17 +43,17 @@ fn name(bytes: &[u8]) -> Name {
 }
 
 impl Process {
-    pub(super) fn new(card: Card, protocol: Protocol<End>) -> Self {
-        let (log, state, gifts) = Default::default();
+    pub(super) fn new(id: MemberId, protocol: Protocol<End>) -> Self {
+        let (log, state, snapshots) = Default::default();
         Self {
-            card,
+            id,
             protocol,
             is_crashed: false,
             leaves: None,
             sent: 0,
             log,
             state,
-            gifts,
+            snapshots,
             state_restarts: 0,
         }
     }
@@ -65,30 +65,30 @@ impl Process {
     pub(super) fn leave(&mut self) {
         if let Some((view, _)) = self.protocol.view() {
             self.leaves.get_or_insert(view);
-            self.gifts.clear();
+            self.snapshots.clear();
             self.protocol.leave();
         }
     }
 
     pub(super) fn is_giving(&self) -> bool {
-        !self.gifts.is_empty()
+        !self.snapshots.is_empty()
     }
 
     pub(super) fn send(&mut self) {
-        let payload = payload((self.card.ticket as u8, self.sent));
+        let payload = payload((self.id.incarnation as u8, self.sent));
         self.sent += u16::from(self.leaves.is_none() && self.protocol.try_send(&payload));
     }
 
     /// Pulls one delivery, and gives each joiner one chunk. False if there was nothing to do.
     pub(super) fn work(&mut self) -> bool {
         let mut moved = false;
-        self.gifts.retain_mut(|(gift, rest)| {
+        self.snapshots.retain_mut(|(snapshot, rest)| {
             let Some(&(sender, number)) = rest.front() else {
-                self.protocol.end_gift(*gift, true);
+                self.protocol.end_snapshot(*snapshot, true);
                 moved = true;
                 return false;
             };
-            if self.protocol.try_give(*gift, &payload((sender, number))[..3]) {
+            if self.protocol.try_send_chunk(*snapshot, &payload((sender, number))[..3]) {
                 moved = rest.pop_front().is_some();
             }
             true
@@ -111,7 +111,8 @@ impl Process {
             }
             Pulled::StateWanted(joiner, position) => {
                 assert_eq!(position.sequence, self.state.len() as u64);
-                self.gifts.push(((joiner, position.view), self.state.iter().copied().collect()));
+                self.snapshots
+                    .push(((joiner, position.view), self.state.iter().copied().collect()));
             }
             Pulled::StateStart(_) => {
                 assert_eq!(self.log, []);

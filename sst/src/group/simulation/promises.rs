@@ -59,7 +59,7 @@ fn survivors_have_everything(processes: &[Process], history: &History) {
     for survivor in processes.iter().filter(|process| process.is_member()) {
         assert_eq!(survivor.log.last(), history.values().last(), "promise 2 is broken");
         let (_, members) = survivor.protocol.view().unwrap();
-        let is_there = |card| processes.iter().any(|it| it.card == card && it.is_member());
+        let is_there = |id| processes.iter().any(|it| it.id == id && it.is_member());
         assert!(members.iter().copied().all(is_there), "a view has a member that is gone");
     }
 }
@@ -90,9 +90,9 @@ fn majorities(processes: &[Process], history: &History) {
     for pair in views.windows(2).filter(|pair| pair[1].id() == pair[0].id() + 1) {
         let (old, new) = (pair[0].members(), pair[1].members());
         let is_leaving = |peer| {
-            processes.iter().any(|it| {
-                it.card.peer == peer && it.leaves.is_some_and(|view| view <= pair[0].id())
-            })
+            processes
+                .iter()
+                .any(|it| it.id.peer == peer && it.leaves.is_some_and(|view| view <= pair[0].id()))
         };
         let count = old.iter().filter(|&&peer| new.contains(&peer) || is_leaving(peer)).count();
         assert!(2 * count > old.len(), "promise 4 is broken: {pair:?}");
@@ -115,6 +115,6 @@ fn no_needless_stop(world: &World) {
                 process.is_member() || end == Some(End::Left) || !anyone_is_left && !is_founder
             }
         };
-        assert!(is_well, "{:?} has come to {end:?} with no need", process.card);
+        assert!(is_well, "{:?} has come to {end:?} with no need", process.id);
     }
 }

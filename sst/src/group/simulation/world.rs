@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::network::{End, Shared, link};
 use super::process::Process;
 use crate::NodeId;
-use crate::group::protocol::{Card, Limits, Protocol};
+use crate::group::protocol::{Limits, MemberId, Protocol};
 
 const LIMITS: Limits = Limits { ring_bytes: 512, backlog_bytes: 600 };
 const STEPS: u32 = 1500;
@@ -36,7 +36,7 @@ pub(super) struct World {
     directions: Vec<Shared>,
     linked: BTreeSet<(usize, usize)>,
     /// Ends of new links, which reach their processes at different times.
-    opening: Vec<(usize, Card, End)>,
+    opening: Vec<(usize, MemberId, End)>,
     crashes_left: usize,
     /// Of four that install a view, so many crash at once.
     fury: u8,
@@ -77,36 +77,36 @@ impl World {
         (0..founders).for_each(|_| world.add_process());
         (0..founders).for_each(|a| (0..a).for_each(|b| world.link(a, b)));
         while world.hand_over_a_link() {}
-        let cards: Vec<_> = world.processes.iter().map(|process| process.card).collect();
-        world.processes.iter_mut().for_each(|process| process.protocol.found(cards.clone()));
+        let ids: Vec<_> = world.processes.iter().map(|process| process.id).collect();
+        world.processes.iter_mut().for_each(|process| process.protocol.found(ids.clone()));
         world
     }
 
     fn add_process(&mut self) {
         let place = self.processes.len();
-        let card = Card { peer: imagined_peer(NodeId(place as u32)), ticket: place as u64 };
-        self.processes.push(Process::new(card, Protocol::new(card, LIMITS)));
+        let id = MemberId { peer: imagined_peer(NodeId(place as u32)), incarnation: place as u64 };
+        self.processes.push(Process::new(id, Protocol::new(id, LIMITS)));
     }
 
     fn link(&mut self, a: usize, b: usize) {
         if self.linked.insert((a.min(b), a.max(b))) {
             let ([ours, theirs], directions) =
                 link((a, b), LIMITS.ring_bytes / 8, &mut self.random);
-            self.opening.push((a, self.processes[b].card, ours));
-            self.opening.push((b, self.processes[a].card, theirs));
+            self.opening.push((a, self.processes[b].id, ours));
+            self.opening.push((b, self.processes[a].id, theirs));
             self.directions.extend(directions);
         }
     }
 
     fn hand_over_a_link(&mut self) -> bool {
         let Some(position) = self.random.choice(0..self.opening.len()) else { return false };
-        let (to, card, end) = self.opening.swap_remove(position);
-        self.processes[to].protocol.add_link(card, end);
+        let (to, id, end) = self.opening.swap_remove(position);
+        self.processes[to].protocol.add_link(id, end);
         true
     }
 
-    /// As the door does: a joiner opens a link to any member that it hears of.
-    fn knock(&mut self, joiner: usize, member: usize) {
+    /// As the join service does: a joiner opens a link to any member that it hears of.
+    fn request_join(&mut self, joiner: usize, member: usize) {
         let (ours, theirs) = (&self.processes[joiner], &self.processes[member]);
         if !ours.is_crashed
             && !ours.is_member()
@@ -224,7 +224,7 @@ impl World {
                 }
                 10..12 if may_leave && is_up => self.processes[a].leave(),
                 12..100 if is_up => self.processes[a].send(),
-                100..300 => self.knock(a, b),
+                100..300 => self.request_join(a, b),
                 300..400 => drop(self.hand_over_a_link()),
                 400..700 if is_up => drop(self.processes[a].work()),
                 700..1200 => drop(self.step(a)),
@@ -242,7 +242,7 @@ impl World {
         }
         for _ in 0..100_000 {
             let (count, mut moved) = (self.processes.len(), false);
-            (0..count * count).for_each(|pair| self.knock(pair / count, pair % count));
+            (0..count * count).for_each(|pair| self.request_join(pair / count, pair % count));
             while self.hand_over_a_link() || self.land() {
                 moved = true;
             }

@@ -15,7 +15,7 @@ use crate::Schema;
 pub(super) struct Publisher {
     /// What the application has set.
     draft: Box<[u64]>,
-    order: Order,
+    order: TurnOrder,
     peers: Box<[Subscriber]>,
     /// A short cut for the usual put, of a few entries that were set in the order of their turns.
     /// While it is open it has all that any peer lacks, and no link is behind.
@@ -27,7 +27,7 @@ pub(super) struct Publisher {
 const JOURNAL: usize = 8;
 
 #[derive(Debug)]
-struct Order {
+struct TurnOrder {
     /// Each column's turns and first cell, in the order of the turns.
     columns: Box<[(Range<usize>, Cell)]>,
     /// Each column's first turn, by schema index.
@@ -63,13 +63,13 @@ struct Outbox {
 type Backlog = VecDeque<(usize, Box<[u64]>)>;
 
 /// Offers one peer's link some words for an offset.
-pub(super) trait Link<E>: FnMut(usize, &[u64]) -> Result<Attempt, E> {}
+pub(super) trait WriteWords<E>: FnMut(usize, &[u64]) -> Result<Attempt, E> {}
 
-impl<E, F: FnMut(usize, &[u64]) -> Result<Attempt, E>> Link<E> for F {}
+impl<E, F: FnMut(usize, &[u64]) -> Result<Attempt, E>> WriteWords<E> for F {}
 
 impl Publisher {
     pub(super) fn new(schema: &Schema, peers: usize) -> Self {
-        let order = Order::new(schema);
+        let order = TurnOrder::new(schema);
         let subscriber = |_| Subscriber {
             changed: EntrySet::new(order.entries),
             due: EntrySet::new(order.entries),
@@ -157,7 +157,11 @@ impl Publisher {
     /// As [`put`](Self::put) for the whole row. It must be done for every peer, and be followed by
     /// [`restart_journal`](Self::restart_journal).
     #[inline(always)]
-    pub(super) fn put_all<E>(&mut self, peer: usize, mut link: impl Link<E>) -> Result<(), E> {
+    pub(super) fn put_all<E>(
+        &mut self,
+        peer: usize,
+        mut link: impl WriteWords<E>,
+    ) -> Result<(), E> {
         if !self.is_journal_open {
             return self.put(peer, [self.all_turns()], link);
         }
@@ -181,7 +185,7 @@ impl Publisher {
         &mut self,
         peer: usize,
         turns: impl IntoIterator<Item = Range<usize>>,
-        mut link: impl Link<E>,
+        mut link: impl WriteWords<E>,
     ) -> Result<(), E> {
         self.close_journal();
         if self.is_behind(peer) {
@@ -208,7 +212,12 @@ impl Publisher {
     }
 
     /// Tells one peer our count of syncs with it, behind all that it has been put.
-    pub(super) fn sync<E>(&mut self, peer: usize, count: u64, link: impl Link<E>) -> Result<(), E> {
+    pub(super) fn sync<E>(
+        &mut self,
+        peer: usize,
+        count: u64,
+        link: impl WriteWords<E>,
+    ) -> Result<(), E> {
         self.close_journal();
         self.peers[peer].sync_due = Some(count);
         self.catch_up(peer, link)
@@ -216,7 +225,11 @@ impl Publisher {
 
     /// Offers the link what it was too busy for, until it is busy again.
     #[cold]
-    pub(super) fn catch_up<E>(&mut self, peer: usize, mut link: impl Link<E>) -> Result<(), E> {
+    pub(super) fn catch_up<E>(
+        &mut self,
+        peer: usize,
+        mut link: impl WriteWords<E>,
+    ) -> Result<(), E> {
         let turns = self.all_turns();
         let Subscriber { due, held, sync_due, outbox, .. } = &mut self.peers[peer];
         while let Some((at, words)) = outbox.backlog.front() {
@@ -251,7 +264,7 @@ struct Run {
     words: Range<usize>,
 }
 
-impl Order {
+impl TurnOrder {
     fn new(schema: &Schema) -> Self {
         let mut fields: Vec<_> = schema.fields().iter().enumerate().collect();
         fields.sort_by_key(|(_, field)| field.is_guard());
@@ -291,11 +304,11 @@ impl Outbox {
     #[inline(always)]
     fn send<E>(
         &mut self,
-        order: &Order,
+        order: &TurnOrder,
         set: &mut EntrySet,
         mut turns: Range<usize>,
         row: &[u64],
-        link: &mut impl Link<E>,
+        link: &mut impl WriteWords<E>,
     ) -> Result<(), E> {
         while let Some(Run { turns, first, words }) = order.take_run(set, &mut turns) {
             first.write(&row[words], &mut self.versions[turns.start], |at, words| {
@@ -312,7 +325,7 @@ fn write<E>(
     backlog: &mut Backlog,
     at: usize,
     words: &[u64],
-    link: &mut impl Link<E>,
+    link: &mut impl WriteWords<E>,
 ) -> Result<(), E> {
     if !(backlog.is_empty() && link(at, words)?.is_taken()) {
         queue(backlog, at, words);

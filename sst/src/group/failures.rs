@@ -10,9 +10,9 @@ use crate::{Peer, PeerLost};
 
 /// Clones share the list.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Casualties(Arc<Mutex<Vec<PeerLost>>>);
+pub(super) struct Failures(Arc<Mutex<Vec<PeerLost>>>);
 
-impl Casualties {
+impl Failures {
     pub(super) fn push(&self, lost: PeerLost) {
         self.all().push(lost);
     }

@@ -4,14 +4,14 @@ use std::sync::atomic::AtomicU64;
 
 use farside_fabric::internal::window::RawWindow;
 
-use super::casualties::Casualties;
-use super::protocol::{Parting, Wire};
+use super::failures::Failures;
+use super::protocol::{Closing, Wire};
 use crate::PeerLost;
 
 /// A window with one peer, and where to list that peer if it fails.
-pub(super) struct Line(pub(super) RawWindow, pub(super) Casualties);
+pub(super) struct WindowWire(pub(super) RawWindow, pub(super) Failures);
 
-impl Wire for Line {
+impl Wire for WindowWire {
     #[inline(always)]
     fn is_lost(&mut self) -> bool {
         self.0.refresh();
@@ -24,7 +24,7 @@ impl Wire for Line {
     }
 
     #[inline(always)]
-    fn claim(&self, at: usize) {
+    fn prefetch(&self, at: usize) {
         self.0.prefetch(0, at);
     }
 
@@ -39,21 +39,21 @@ impl Wire for Line {
         self.0.commit(0).is_ok()
     }
 
-    fn close(mut self, how: Parting) -> Option<PeerLost> {
+    fn close(mut self, how: Closing) -> Option<PeerLost> {
         let lost = self.0.lost(0).cloned();
-        let casualty = match &lost {
-            None if how == Parting::Abrupt => {
+        let failure = match &lost {
+            None if how == Closing::Abrupt => {
                 self.cut();
                 self.0.lost(0)
             }
             lost => lost.as_ref().filter(|lost| lost.departure().is_failure()),
         };
-        casualty.inspect(|&lost| self.1.push(lost.clone()));
+        failure.inspect(|&lost| self.1.push(lost.clone()));
         lost
     }
 }
 
-impl Line {
+impl WindowWire {
     /// Gives up on what has not landed.
     pub(super) fn cut(&mut self) {
         // It fails only for a node that is not the window's.

@@ -1,15 +1,16 @@
 //! How members and joiners find each other, and open their links.
 //!
-//! A joiner knocks at every node that it knows. Members answer with who they all are and where,
-//! again at each change of view, and the joiner asks each to open a link. Opening one blocks, so
-//! it gets a thread, and the group goes on meanwhile.
+//! A joiner sends a join request to every node that it knows. Members answer with who they all are
+//! and where, again at each change of view, and the joiner asks each to open a link. Opening one
+//! blocks, so it gets a thread, and the group goes on meanwhile.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam_queue::SegQueue;
 use farside_fabric::Window;
 use farside_fabric::internal::connect::WireUp;
 use farside_fabric::internal::job::{ControlChannel, Settings, decode, encode};
@@ -19,47 +20,46 @@ use farside_fabric::internal::window::RawWindow;
 use farside_fabric::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::protocol::{Card, Limits, MAX_MEMBERS, Ring};
+use super::protocol::{Limits, MAX_MEMBERS, MemberId, Ring};
 use crate::{Node, Peer};
 
 /// From a joiner.
 #[derive(Serialize, Deserialize)]
 enum Request {
-    Knock(Card),
-    Open { joiner: Card, member: Card },
+    Join(MemberId),
+    Open { joiner: MemberId, member: MemberId },
 }
 
 /// From a member.
 #[derive(Serialize, Deserialize)]
 struct Answer {
-    joiner: Card,
+    joiner: MemberId,
     ring_bytes: usize,
     /// A member's own address is left out, since the joiner has reached it.
-    members: Vec<(Card, Option<SocketAddr>)>,
+    members: Vec<(MemberId, Option<SocketAddr>)>,
 }
 
-pub(super) struct Door {
+pub(super) struct JoinService {
     node: Node,
     name: String,
-    us: Card,
+    us: MemberId,
     pub(super) ring_bytes: usize,
-    post: Arc<ControlChannel>,
-    opened: (mpsc::Sender<Opened>, mpsc::Receiver<Opened>),
+    control: Arc<ControlChannel>,
+    /// The threads hold it weakly, and so learn when their links are no longer wanted.
+    opened: Arc<SegQueue<Opened>>,
     has_opened: Arc<Signal>,
-    /// Those that have knocked, and the last view that they were told of.
-    callers: Vec<(Card, Option<u64>)>,
-    knocked_at: BTreeSet<Peer>,
-    asked_to_open: BTreeSet<Card>,
-    /// Tells the threads that their links are still wanted.
-    life: Arc<()>,
+    /// Those that have asked to join, and the last view that they were told of.
+    joiners: Vec<(MemberId, Option<u64>)>,
+    requested_from: BTreeSet<Peer>,
+    asked_to_open: BTreeSet<MemberId>,
 }
 
-pub(super) type Opened = (Card, Result<RawWindow>);
+pub(super) type Opened = (MemberId, Result<RawWindow>);
 
-impl Door {
+impl JoinService {
     pub(super) fn new(
         node: &Node,
-        (name, us): (&str, Card),
+        (name, us): (&str, MemberId),
         limits: Limits,
         poller: &Poller,
     ) -> Result<Self> {
@@ -70,32 +70,31 @@ impl Door {
             name: name.to_owned(),
             us,
             ring_bytes: limits.ring_bytes,
-            post: Arc::new(ControlChannel::new(node, poller)?),
-            opened: mpsc::channel(),
+            control: Arc::new(ControlChannel::new(node, poller)?),
+            opened: Arc::default(),
             has_opened,
-            callers: Vec::new(),
-            knocked_at: BTreeSet::new(),
+            joiners: Vec::new(),
+            requested_from: BTreeSet::new(),
             asked_to_open: BTreeSet::new(),
-            life: Arc::default(),
         })
     }
 
     #[inline]
     pub(super) fn has_news(&self) -> bool {
-        self.post.has_news() | self.has_opened.take()
+        self.control.has_news() | self.has_opened.take()
     }
 
     pub(super) fn next_opened(&self) -> Option<Opened> {
-        self.opened.1.try_recv().ok()
+        self.opened.pop()
     }
 
     /// For a member.
-    pub(super) fn answer(&mut self, view: u64, members: &[Card]) {
-        for (from, letter) in self.post.take(&self.mailbox("requests")) {
-            match decode(&letter) {
-                Ok(Request::Knock(joiner)) if joiner.peer == from => {
-                    self.callers.retain(|(earlier, _)| earlier.peer != from);
-                    self.callers.push((joiner, None));
+    pub(super) fn answer(&mut self, view: u64, members: &[MemberId]) {
+        for (from, request) in self.control.take(&self.mailbox("requests")) {
+            match decode(&request) {
+                Ok(Request::Join(joiner)) if joiner.peer == from => {
+                    self.joiners.retain(|(earlier, _)| earlier.peer != from);
+                    self.joiners.push((joiner, None));
                 }
                 Ok(Request::Open { joiner, member }) if member == self.us => {
                     self.open(joiner, None);
@@ -103,26 +102,27 @@ impl Door {
                 _ => {}
             }
         }
-        let post = &self.post;
-        self.callers.retain(|(it, _)| !members.contains(it) && post.address_of(it.peer).is_some());
+        let control = &self.control;
+        self.joiners
+            .retain(|(it, _)| !members.contains(it) && control.address_of(it.peer).is_some());
         let mailbox = self.mailbox("answers");
-        for (joiner, told) in self.callers.iter_mut().filter(|(_, told)| *told != Some(view)) {
-            let members = members.iter().map(|&card| (card, post.address_of(card.peer))).collect();
+        for (joiner, told) in self.joiners.iter_mut().filter(|(_, told)| *told != Some(view)) {
+            let members = members.iter().map(|&id| (id, control.address_of(id.peer))).collect();
             let answer = Answer { joiner: *joiner, ring_bytes: self.ring_bytes, members };
-            post.send(joiner.peer, &mailbox, encode(&answer));
+            control.send(joiner.peer, &mailbox, encode(&answer));
             *told = Some(view);
         }
     }
 
     /// For a joiner. True if a member has answered.
-    pub(super) fn knock(&mut self) -> Result<bool> {
+    pub(super) fn request_join(&mut self) -> Result<bool> {
         for peer in self.node.peers() {
-            if self.knocked_at.insert(peer) {
-                self.post.send(peer, &self.mailbox("requests"), encode(&Request::Knock(self.us)));
+            if self.requested_from.insert(peer) {
+                self.control.send(peer, &self.mailbox("requests"), encode(&Request::Join(self.us)));
             }
         }
-        let letters = self.post.take(&self.mailbox("answers")).into_iter();
-        for Answer { joiner, ring_bytes, members } in letters.filter_map(|it| decode(&it.1).ok()) {
+        let answers = self.control.take(&self.mailbox("answers")).into_iter();
+        for Answer { joiner, ring_bytes, members } in answers.filter_map(|it| decode(&it.1).ok()) {
             if joiner != self.us {
                 continue;
             } else if members.len() >= MAX_MEMBERS {
@@ -136,7 +136,7 @@ impl Door {
             for (member, address) in
                 members.into_iter().filter(|it| it.0.peer.id() != joiner.peer.id())
             {
-                let is_reachable = address.or(self.post.address_of(member.peer)).is_some();
+                let is_reachable = address.or(self.control.address_of(member.peer)).is_some();
                 if is_reachable && self.asked_to_open.insert(member) {
                     self.open(member, Some(address));
                 }
@@ -146,40 +146,44 @@ impl Door {
     }
 
     /// Starts to open a link. A joiner first `asks` for it, at an address if it needs one.
-    pub(super) fn open(&self, other: Card, asks: Option<Option<SocketAddr>>) {
-        let (node, post, us, requests) =
-            (self.node.clone(), self.post.clone(), self.us, self.mailbox("requests"));
+    pub(super) fn open(&self, other: MemberId, asks: Option<Option<SocketAddr>>) {
+        let (node, control, us, requests) =
+            (self.node.clone(), self.control.clone(), self.us, self.mailbox("requests"));
         let [first, second] = [us.min(other), us.max(other)];
         let name = format!(
             "{} ({}.{} and {}.{})",
             self.name,
             first.peer.id(),
-            first.ticket,
+            first.incarnation,
             second.peer.id(),
-            second.ticket
+            second.incarnation
         );
         let builder = Window::builder(&name, Ring::window_words(self.ring_bytes / 8));
-        let life = Arc::downgrade(&self.life);
+        let wanted_by = Arc::downgrade(&self.opened);
         let open = move || {
             const DIALLING: Duration = Duration::from_secs(10);
             if let Some(address) = asks {
-                if let Some(address) = address.filter(|_| post.address_of(other.peer).is_none()) {
+                if let Some(address) = address.filter(|_| control.address_of(other.peer).is_none())
+                {
                     node.add_node(other.peer.id(), address, DIALLING)?;
                 }
-                post.send(
+                control.send(
                     other.peer,
                     &requests,
                     encode(&Request::Open { joiner: us, member: other }),
                 );
             }
-            let meet = |wire_up: &mut WireUp<'_>| await_peer(wire_up, &post, other.peer, &life);
-            RawWindow::create(builder.peers([other.peer]), &node, "group link", meet)
+            let await_other =
+                |wire_up: &mut WireUp<'_>| await_peer(wire_up, &control, other.peer, &wanted_by);
+            RawWindow::create(builder.peers([other.peer]), &node, "group link", await_other)
         };
-        let (opened, signal) = (self.opened.0.clone(), self.has_opened.clone());
+        let (opened, signal) = (Arc::downgrade(&self.opened), self.has_opened.clone());
         let report = move |outcome| {
             // The member may have gone meanwhile.
-            drop(opened.send((other, outcome)));
-            signal.raise();
+            if let Some(opened) = opened.upgrade() {
+                opened.push((other, outcome));
+                signal.raise();
+            }
         };
         let (thread, on_thread) =
             (thread::Builder::new().name("farside-link".to_owned()), report.clone());
@@ -193,25 +197,25 @@ impl Door {
     }
 }
 
-/// Waits until `peer` is opening the link too, or has gone, or the wire_up is out of time.
+/// Waits until `peer` is opening the link too, or has gone, or the wire-up is out of time.
 ///
-/// A member that has just left never comes. The wire_up's own wait for it would outlast our group,
+/// A member that has just left never comes. The wire-up's own wait for it would outlast our group,
 /// and keep our node in the job.
 fn await_peer(
     wire_up: &WireUp<'_>,
-    post: &ControlChannel,
+    control: &ControlChannel,
     peer: Peer,
-    life: &Weak<()>,
+    wanted_by: &Weak<SegQueue<Opened>>,
 ) -> Result<()> {
     const NAPS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(20)];
     let (membership, start) = (wire_up.membership(), Instant::now());
     let mailbox = format!("arrival at {}", membership.label());
-    post.send(peer, &mailbox, Vec::new());
-    while post.take(&mailbox).is_empty()
+    control.send(peer, &mailbox, Vec::new());
+    while control.take(&mailbox).is_empty()
         && membership.lost(peer.id()).is_none()
         && start.elapsed() < Settings::of(membership.node()).join_timeout
     {
-        if life.strong_count() == 0 {
+        if wanted_by.strong_count() == 0 {
             return Err(Error::Link("its group was closed meanwhile".to_owned()));
         }
         thread::sleep((start.elapsed() / 4).clamp(NAPS[0], NAPS[1]));
