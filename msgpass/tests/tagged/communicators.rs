@@ -145,26 +145,6 @@ fn a_communicator_can_move_from_thread_to_thread(driver: Driver) {
 }
 
 #[test]
-fn using_related_communicators_from_two_threads_at_once_is_an_error() {
-    run(1, Driver::Shm, |world, _| {
-        let related = world.duplicate().unwrap();
-        let request = world.start_recv(0, Tag(0), vec![0_u8; 8]).unwrap();
-        let ((enter, entered), (release, released)) = (mpsc::channel(), mpsc::channel());
-        let intruder = thread::spawn(move || {
-            let hold = || enter.send(()).is_ok() && released.recv().is_ok();
-            related.endpoint().wait_until(PATIENCE, hold).unwrap();
-        });
-        entered.recv().unwrap();
-        let error = world.send(0, Tag(0), b"").unwrap_err().to_string();
-        assert!(error.contains("other threads need a `Handle`"), "{error}");
-        drop(request);
-        release.send(()).unwrap();
-        intruder.join().unwrap();
-        exchange_with_all(&world);
-    });
-}
-
-#[test]
 fn a_newcomer_joins_a_new_communicator_and_the_old_one_goes_on() {
     let start = |id| Node::builder().alone(NodeId(id)).unwrap();
     let (founders, newcomer) = ([0, 7].map(start), start(3));

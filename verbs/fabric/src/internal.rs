@@ -4,7 +4,8 @@
 pub mod progress {
     pub use crate::progress::{
         BiasedLock, Interest, Poller, Progress, ProgressThread, ReadGuard, Signal, Sleeper, Step,
-        WeakBiasedLock, WriteGuard, is_only_thread, may_spin, wait, wait_a_while,
+        WeakBiasedLock, WriteGuard, is_only_runnable_thread, is_only_thread, may_spin, wait,
+        wait_a_while,
     };
 }
 

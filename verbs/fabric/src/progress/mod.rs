@@ -1,24 +1,23 @@
 //! The one way to wait: spin, then yield, then sleep, serving the thread's other tables and
 //! endpoints all the while.
 
-mod barrier;
+mod census;
 mod crowd;
+mod lock;
+mod others;
 mod poller;
-mod served;
-mod tenure;
 mod thread;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
-use nix::poll::{PollFd, PollFlags, ppoll};
-
-pub(crate) use barrier::prepare_threads;
+pub use census::{is_only_runnable_thread, is_only_thread};
 pub use farside_verbs::Deadline;
+pub use lock::{BiasedLock, ReadGuard, WeakBiasedLock, WriteGuard};
+pub(crate) use lock::{forget_this_thread, prepare_threads};
+use nix::poll::{PollFd, PollFlags, ppoll};
+pub use others::Progress;
 pub use poller::{Interest, Poller, Signal};
-pub use served::{BiasedLock, Progress, ReadGuard, WeakBiasedLock, WriteGuard};
-pub(crate) use tenure::forget_this_thread;
 pub use thread::ProgressThread;
 
 /// Polls between two looks at the clock. A reply over shared memory comes before the first.
@@ -67,6 +66,17 @@ pub trait Sleeper {
 
     /// What to sleep on.
     fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// Called whenever the wait looks at the clock. True if that moved anything.
+    fn tick(&mut self, _now: Instant) -> bool {
+        false
+    }
+
+    /// Runs `block`, which yields, or sleeps on the descriptors that it is given. One that other
+    /// threads may use lets them in meanwhile.
+    fn block(&mut self, block: &mut dyn FnMut(&[BorrowedFd<'_>])) {
+        block(&[self.descriptor()]);
+    }
 }
 
 /// What one poll came to.
@@ -91,32 +101,6 @@ impl<T> From<bool> for Step<T> {
 #[inline(always)]
 pub fn may_spin() -> bool {
     !crowd::is_crowded()
-}
-
-/// Whether only what this thread is waiting on can run the program's code: the process has no other
-/// thread that does and no signal handler, and this thread serves nothing else.
-pub fn is_only_thread() -> bool {
-    const INERT: [&[u8]; 2] = [b"farside-control\n", b"farside-tcp\n"];
-    let mut serves_others = false;
-    served::for_each_other(|_| serves_others = true);
-    let name = |task: io::Result<fs::DirEntry>| fs::read(task?.path().join("comm"));
-    let is_active =
-        |name: &io::Result<Vec<u8>>| !name.as_ref().is_ok_and(|it| INERT.contains(&&it[..]));
-    let count = |tasks: fs::ReadDir| tasks.map(name).filter(is_active).count();
-    !serves_others
-        && fs::read_dir("/proc/self/task").is_ok_and(|tasks| count(tasks) == 1)
-        && programs_signal_handlers() == Some(0)
-}
-
-/// A bit for each signal, from signal 1 on.
-fn programs_signal_handlers() -> Option<u64> {
-    /// Rust's for a stack overflow, and the two that glibc keeps for its threads.
-    const RUNTIMES: [i32; 4] = [nix::libc::SIGSEGV, nix::libc::SIGBUS, 32, 33];
-    let status = fs::read("/proc/self/status").ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:"))?;
-    let caught = u64::from_str_radix(caught.trim(), 16).ok()?;
-    Some(RUNTIMES.iter().fold(caught, |caught, signal| caught & !(1 << (signal - 1))))
 }
 
 /// Calls `poll` until it is done, or gives `None` once the deadline has passed.
@@ -179,8 +163,9 @@ impl Pace {
     /// Decides what to do between polls, and does it. False when the deadline has passed.
     #[inline(never)]
     fn rest(&mut self, own: &mut dyn Sleeper, deadline: &mut Deadline) -> bool {
-        served::for_each_other(|other| self.worked |= other.serve());
+        others::for_each(|other| self.worked |= other.serve());
         let now = Instant::now();
+        self.worked |= own.tick(now);
         let remaining = deadline.remaining(now).min(self.pause.remaining(now));
         if remaining.is_zero() {
             return false;
@@ -201,12 +186,12 @@ impl Pace {
             }
             _ if idle < SPIN && own.spins() => {
                 if !may_spin() && !has_worked {
-                    crowd::take_turns(now);
+                    own.block(&mut |_| crowd::take_turns(now));
                 }
                 Phase::Spinning
             }
             _ if idle < YIELD || idle < YIELD_EXPECTING && own.is_expecting() => {
-                crowd::take_turns(now);
+                own.block(&mut |_| crowd::take_turns(now));
                 Phase::Yielding
             }
             _ => arm(own),
@@ -215,29 +200,38 @@ impl Pace {
     }
 }
 
+/// How long to sleep while another thread is in the way of something that this one would serve.
+const WHILE_BUSY: Sleep = Sleep::AtMost(Duration::from_millis(10));
+
 /// True if a descriptor ended the sleep.
-fn sleep(own: &dyn Sleeper, allowed: Sleep, remaining: Duration) -> bool {
+fn sleep(own: &mut dyn Sleeper, mut allowed: Sleep, remaining: Duration) -> bool {
     const LONGEST: Duration = Duration::from_secs(3600);
+    let mut pollers = Vec::new();
+    if !others::for_each(|other| pollers.push(other.poller().clone())) {
+        allowed = allowed.min(WHILE_BUSY);
+    }
     let timeout = remaining.min(match allowed {
         Sleep::AtMost(nap) => nap,
         Sleep::UntilWoken => LONGEST,
     });
-    let mut others = Vec::new();
-    served::for_each_other(|other| others.push(other.poller().clone()));
-    let mut descriptors: Vec<_> = (others.iter().map(AsFd::as_fd).chain([own.descriptor()]))
-        .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-        .collect();
-    ppoll(&mut descriptors, Some(timeout.into()), None).is_ok_and(|ready| ready > 0)
+    let mut is_woken = false;
+    own.block(&mut |own| {
+        let mut descriptors: Vec<_> = (pollers.iter().map(AsFd::as_fd).chain(own.iter().copied()))
+            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+            .collect();
+        is_woken = ppoll(&mut descriptors, Some(timeout.into()), None).is_ok_and(|ready| ready > 0);
+    });
+    is_woken
 }
 
 fn arm(own: &mut dyn Sleeper) -> Phase {
     let mut allowed = own.arm();
-    served::for_each_other(|other| allowed = allowed.min(other.arm()));
-    Phase::Armed(allowed)
+    let has_all = others::for_each(|other| allowed = allowed.min(other.arm()));
+    Phase::Armed(if has_all { allowed } else { allowed.min(WHILE_BUSY) })
 }
 
 #[cold]
 fn disarm(own: &mut dyn Sleeper) {
     own.disarm();
-    served::for_each_other(|other| other.disarm());
+    others::for_each(|other| other.disarm());
 }

@@ -114,10 +114,16 @@ impl Signal {
         let _ = self.event.write(1);
     }
 
+    /// Whether [`take`](Self::take) would answer true.
+    #[inline(always)]
+    pub fn is_raised(&self) -> bool {
+        self.raised.load(Ordering::Relaxed)
+    }
+
     /// Whether it was raised since the last call. A plain load when it was not.
     #[inline]
     pub fn take(&self) -> bool {
-        self.raised.load(Ordering::Relaxed) && self.raised.swap(false, Ordering::Acquire)
+        self.is_raised() && self.raised.swap(false, Ordering::Acquire)
     }
 
     /// Makes the descriptor unreadable, for a sleeper that does not go through a [`Poller`].

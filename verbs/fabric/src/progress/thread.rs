@@ -15,7 +15,7 @@ use crate::error::During;
 
 /// The longest that the owner waits for a visit to end, unless one step takes longer.
 const VISIT: Duration = Duration::from_micros(100);
-/// The owner does not say when it leaves a call, so the attendant looks at doubling intervals.
+/// The owner does not say when it leaves a call, so the thread looks at doubling intervals.
 const FIRST_NAP: Duration = Duration::from_micros(500);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 
@@ -29,13 +29,13 @@ pub struct ProgressThread {
 }
 
 impl ProgressThread {
-    /// Starts a thread of that name, which holds a share of `served`.
-    pub fn start<T: Progress>(served: &BiasedLock<T>, name: &str) -> Result<Self> {
+    /// Starts a thread of that name, which holds a share of `lock`.
+    pub fn start<T: Progress>(lock: &BiasedLock<T>, name: &str) -> Result<Self> {
         let (stop, signal) = (Arc::<AtomicBool>::default(), Arc::new(Signal::new()?));
-        let (served, stopped, woken) = (served.share(), stop.clone(), signal.clone());
+        let (lock, stopped, woken) = (lock.share(), stop.clone(), signal.clone());
         let run = move || {
-            make_rounds(&served, &stopped, &woken);
-            Box::new(served) as Box<dyn Any + Send>
+            make_rounds(&lock, &stopped, &woken);
+            Box::new(lock) as Box<dyn Any + Send>
         };
         let thread = thread::Builder::new().name(name.to_owned()).spawn(run);
         let thread = Some(thread.during(format_args!("start `{name}`"))?);
@@ -61,16 +61,16 @@ impl Drop for ProgressThread {
     }
 }
 
-fn make_rounds<T: Progress>(served: &BiasedLock<T>, stop: &AtomicBool, signal: &Arc<Signal>) {
+fn make_rounds<T: Progress>(lock: &BiasedLock<T>, stop: &AtomicBool, signal: &Arc<Signal>) {
     let mut nap = FIRST_NAP;
     while !stop.load(Ordering::Acquire) {
         // A panic has been printed by its hook, and is no reason to leave the others waiting.
-        match catch_unwind(AssertUnwindSafe(|| served.visit(Some(signal), attend))) {
-            Ok(Some(None)) => {
+        match catch_unwind(AssertUnwindSafe(|| lock.visit(Some(signal), serve))) {
+            Ok(Some(Next::Again)) => {
                 nap = FIRST_NAP;
                 thread::yield_now();
             }
-            Ok(Some(Some((poller, sleep)))) => {
+            Ok(Some(Next::Sleep(poller, sleep))) => {
                 nap = FIRST_NAP;
                 signal.sleep(Some(&poller), sleep);
                 // The owner is back, and should have its next few calls to itself.
@@ -78,20 +78,33 @@ fn make_rounds<T: Progress>(served: &BiasedLock<T>, stop: &AtomicBool, signal: &
                     thread::sleep(FIRST_NAP);
                 }
             }
-            Ok(None) | Err(_) => {
+            visit => {
+                if let Ok(Some(Next::LeaveToWaiter)) = visit {
+                    // It raises the signal at its next poll.
+                    thread::sleep(FIRST_NAP);
+                }
                 signal.sleep(None, Sleep::AtMost(nap));
                 nap = LONGEST_NAP.min(2 * nap);
             }
         }
     }
-    served.visit(None, |value| {
+    lock.visit(None, |value| {
         value.serve();
         value.disarm();
     });
 }
 
-/// Gives what to sleep on, and for how long, once there is nothing to do.
-fn attend<T: Progress>(value: &mut T) -> Option<(Poller, Sleep)> {
+/// What to do after a visit.
+enum Next {
+    Again,
+    Sleep(Poller, Sleep),
+    LeaveToWaiter,
+}
+
+fn serve<T: Progress>(value: &mut T) -> Next {
+    if value.has_a_waiter() {
+        return Next::LeaveToWaiter;
+    }
     if value.serve() {
         // More tends to follow.
         let start = Instant::now();
@@ -100,8 +113,8 @@ fn attend<T: Progress>(value: &mut T) -> Option<(Poller, Sleep)> {
                 thread::yield_now();
             }
         }
-        return None;
+        return Next::Again;
     }
     let sleep = value.keep_time().min(value.arm());
-    (!value.serve()).then(|| (value.poller().clone(), sleep))
+    if value.serve() { Next::Again } else { Next::Sleep(value.poller().clone(), sleep) }
 }
