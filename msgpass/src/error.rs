@@ -1,11 +1,11 @@
 //! What can go wrong.
 
-use std::fmt;
+use std::{fmt, io};
 
 use farside_fabric::internal::job::PeerLostExt;
 
-use crate::buffer::Element;
-use crate::{FabricError, HandlerId, NodeId, PeerLost, Rank, StallReport, Tag};
+use crate::stall::StallReport;
+use crate::{FabricError, HandlerId, NodeId, PeerLost, Rank, Tag};
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -89,7 +89,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Wraps any error, so that a handler can return it: `file.write_all(..).map_err(Error::other)`.
+    /// Wraps any error, so that a handler can return it: `text.parse().map_err(Error::other)`.
+    /// An [`io::Error`] needs only `?`.
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Other(error.into())
     }
@@ -110,7 +111,11 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn types_differ(from: Rank, sent: Element, wanted: Element) -> Self {
+    pub(crate) fn types_differ(
+        from: Rank,
+        sent: impl fmt::Display,
+        wanted: impl fmt::Display,
+    ) -> Self {
         Self::Misuse(format!(
             "the ranks disagree on the elements' type: rank {from} has {sent}, not {wanted}"
         ))
@@ -136,6 +141,12 @@ impl fmt::Debug for Error {
 impl From<PeerLost> for Error {
     fn from(lost: PeerLost) -> Self {
         Self::PeerLost(lost.reported())
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::other(error)
     }
 }
 

@@ -20,44 +20,64 @@
 //! | Layer | What it does |
 //! |---|---|
 //! | [`Comm`] | ranks; sends matched to receives by source and tag; collectives |
-//! | [`Handle`] | the same messages from other threads, as futures |
+//! | [`collective`] | the collectives as values, to start, to repeat or to await |
+//! | [`Layout`], [`topology`] | strided data; grids and graphs of ranks |
+//! | [`Handle`] | the same calls as futures |
 //! | [`Endpoint`] | active messages, which run a handler where they arrive; flow control |
 //! | [`transport`] | moves frames, reliably and in order; [`conformance`] checks your own |
 //! | [`stall`] | why a wait does not end |
+//!
+//! [`run`] runs a whole job, for a program or a test. With the feature `ndarray`, that crate's
+//! arrays and views are [buffers](Buffer).
 
-mod buffer;
-pub mod collective;
-mod comm;
-pub mod conformance;
-mod data;
-mod endpoint;
-mod engine;
-mod error;
-mod handle;
-mod matching;
-mod protocol;
-mod routes;
-mod schedule;
+#![deny(unsafe_code)]
+
+// Each of these uses only those above it.
+mod names;
+
 pub mod stall;
-pub mod topology;
+
+mod error;
+mod failed;
 pub mod transport;
 
-pub use buffer::{Buffer, BufferMut, OwnedBuffer, SharedBuffer};
+#[allow(unsafe_code, reason = "it lends memory to the transport that it checks")]
+pub mod conformance;
+mod data;
+pub mod topology;
+
+mod core;
+mod schedule;
+
+pub mod collective;
+
+mod raw;
+
+mod endpoint;
+
+mod comm;
+
+mod handle;
+mod run;
+
 pub use bytemuck::Pod;
 pub use collective::{
     BitAnd, BitOr, BitXor, Located, Max, MaxLoc, Min, MinLoc, Product, Reduction, Sum,
 };
-pub use comm::{Comm, Failed, Probed, Rank, Request, Scope, Source, Status, Tag, TagFilter};
-pub use data::Layout;
-pub use endpoint::{Endpoint, EndpointBuilder, HandlerId, Message, Reply};
+pub use comm::{Comm, Persistent, Probed, Request, Scope, Waitable};
+pub use data::{Buffer, BufferMut, Layout, OwnedBuffer, Selection, SelectionMut, SharedBuffer};
+pub use endpoint::{Endpoint, EndpointBuilder};
 pub use error::{Error, Result};
+pub use failed::Failed;
 pub use farside_fabric::{
     Attempt, Deadline, Departure, Driver, Error as FabricError, Node, NodeBuilder, NodeId, Peer,
     PeerLost, Sleep,
 };
 pub use handle::{Handle, RequestFuture};
+pub use names::{HandlerId, Rank, Source, Status, Tag, TagFilter};
+pub use raw::{Message, Reply, ThreadLevel};
+pub use run::run;
 pub use schedule::Blocks;
-use stall::StallReport;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

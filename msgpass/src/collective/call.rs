@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::Reduction;
 use crate::Rank;
-use crate::buffer::Element;
+use crate::data::Element;
 
 /// A call, as far as all ranks must agree on it. Calls that differ never match each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

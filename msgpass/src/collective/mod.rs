@@ -13,8 +13,6 @@
 //! assert_eq!(sum.into_buffers(), [1.0, 2.0]);
 //! ```
 
-#![deny(unsafe_code)]
-
 mod call;
 mod combine;
 mod located;
@@ -25,7 +23,6 @@ mod reducing;
 mod reduction;
 
 pub(crate) use call::Call;
-pub(crate) use combine::Combine;
 pub use located::Located;
 pub use moving::{
     allgather, allgather_varying, alltoall, alltoall_varying, barrier, broadcast, gather,

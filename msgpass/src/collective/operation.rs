@@ -2,11 +2,9 @@
 
 use std::alloc::Layout;
 
-use bytemuck::{cast_slice, cast_slice_mut};
-
 use super::combine::{Combine, Elementwise};
 use super::{Call, Reduction};
-use crate::buffer::Seal;
+use crate::data::{Data, Seal};
 use crate::schedule::{Builder, Group, Schedule, Shape};
 use crate::{Buffer, BufferMut, Result};
 
@@ -42,10 +40,10 @@ pub(crate) trait Operation {
     fn operands(&mut self) -> (Operands<'_>, &dyn Combine);
 }
 
-/// The bytes of an operation's buffers.
+/// An operation's buffers.
 pub(crate) struct Operands<'a> {
-    pub(crate) input: &'a [u8],
-    pub(crate) output: &'a mut [u8],
+    pub(crate) input: Data<'a>,
+    pub(crate) output: Data<'a>,
     element: Layout,
 }
 
@@ -54,8 +52,8 @@ impl<'a> Operands<'a> {
     #[inline]
     fn new<O: BufferMut>(input: &'a impl Buffer, output: &'a mut O) -> Self {
         Self {
-            input: cast_slice(input.elements(Seal)),
-            output: cast_slice_mut(output.elements_mut(Seal)),
+            input: input.data(Seal),
+            output: output.data_mut(Seal),
             element: Layout::new::<O::Element>(),
         }
     }

@@ -4,18 +4,17 @@ use std::panic::Location;
 
 use bytemuck::Pod;
 
-use super::{Comm, Rank, Source, Status, Tag, TagFilter};
-use crate::buffer::{Keep, Loan, element_of, space_for, space_in, unpack};
-use crate::engine::Engine;
-use crate::matching::{Pattern, Topic};
-use crate::protocol::{Envelope, Mode, Site, Space, Tenure};
-use crate::{Buffer, BufferMut, Result, endpoint};
+use super::Comm;
+use crate::core::{Kind, Topic};
+use crate::data::Seal;
+use crate::{Buffer, BufferMut, Error, Rank, Result, Source, Status, Tag, TagFilter};
 
 impl Comm {
     /// Sends a message, and returns once `buffer` may be reused.
     ///
     /// This may wait for the matching receive if the message is over 32 KiB, or if about 1 MiB of
-    /// our messages is already waiting to be received there. A send to our own rank never waits.
+    /// our messages is already waiting to be received there. Otherwise it does not wait for the
+    /// receiver to make any call. A send to our own rank never waits.
     #[inline]
     #[track_caller]
     #[doc(alias = "MPI_Send")]
@@ -25,9 +24,18 @@ impl Comm {
         tag: Tag,
         buffer: &(impl Buffer + ?Sized),
     ) -> Result<()> {
-        let (to, context) = self.roster.member(to.into())?;
-        let envelope = Envelope::Matched(context, Topic::Tag(tag), element_of(buffer));
-        endpoint::send(&mut *self.endpoint.engine()?, to, envelope, buffer, Location::caller())
+        let to = to.into();
+        match self.communicator.envelope(to, Topic::Tag(tag)) {
+            Some(envelope) => self.lock()?.send(envelope, buffer.data(Seal), Location::caller()),
+            None => self.communicator.to_nobody(to),
+        }
+    }
+
+    /// Sends one value, as a message of one element.
+    #[inline]
+    #[track_caller]
+    pub fn send_one<T: Pod>(&self, to: impl Into<Rank>, tag: Tag, value: T) -> Result<()> {
+        self.send(to, tag, &[value])
     }
 
     /// As [`send`](Self::send), but returns only once a receive has matched the message.
@@ -39,14 +47,11 @@ impl Comm {
         tag: Tag,
         buffer: &(impl Buffer + ?Sized),
     ) -> Result<()> {
-        let (to, context) = self.roster.member(to.into())?;
-        let envelope = Envelope::Matched(context, Topic::Tag(tag), element_of(buffer));
-        let mut engine = self.endpoint.engine()?;
-        engine.check_here(to)?;
-        // SAFETY: `run` releases the operation.
-        let loan = unsafe { Loan::new(buffer) };
-        let id = engine.protocol.send(to, envelope, loan, Mode::Synchronous, Location::caller());
-        engine.run(id).map(drop)
+        let (to, data) = (to.into(), buffer.data(Seal));
+        let Some(envelope) = self.communicator.envelope(to, Topic::Tag(tag)) else {
+            return self.communicator.to_nobody(to);
+        };
+        self.lock()?.send_by_request((Kind::SynchronousSend, envelope), data, Location::caller())
     }
 
     /// Receives a message into the start of `buffer`.
@@ -63,14 +68,58 @@ impl Comm {
         tag: impl Into<TagFilter>,
         buffer: &mut (impl BufferMut + ?Sized),
     ) -> Result<Status> {
-        // SAFETY: `receive_at_once` keeps nothing, and `receive` releases the operation.
-        let space = unsafe { space_in(buffer, Tenure::Borrowed) };
-        let pattern = self.roster.pattern(from.into(), tag.into())?;
-        let engine = &mut *self.endpoint.engine()?;
-        match engine.receive_at_once(pattern, space) {
-            None => Ok(self.receive(engine, pattern, space, Location::caller())?.0),
-            Some(caught) => self.roster.status(Some(caught.receipt)),
+        let (from, tag) = (from.into(), tag.into());
+        let Some(pattern) = self.communicator.pattern(from, tag) else {
+            return self.communicator.from_nobody(from, tag);
+        };
+        let receipt = self.lock()?.receive(pattern, buffer.data_mut(Seal), Location::caller())?;
+        self.communicator.received(receipt)
+    }
+
+    /// As [`recv`](Self::recv), for a message that must fill `buffer`. A shorter one is an error
+    /// too, and stays queued.
+    #[track_caller]
+    pub fn recv_exact(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+        buffer: &mut (impl BufferMut + ?Sized),
+    ) -> Result<Status> {
+        let (from, tag) = (from.into(), tag.into());
+        let Some(pattern) = self.communicator.pattern(from, tag) else {
+            return self.communicator.from_nobody(from, tag);
+        };
+        let mut engine = self.lock()?;
+        let receipt = engine.receive(pattern, buffer.data_mut(Seal), Location::caller())?;
+        let (status, data) = (self.communicator.received(receipt)?, buffer.data(Seal));
+        if status.bytes == data.len() {
+            return Ok(status);
         }
+        engine.protocol.restore(receipt, &data);
+        engine.flush();
+        let problem = format!("does not fill a buffer of {} bytes", data.len());
+        Err(Error::Misfit { from: status.source, tag: status.tag, bytes: status.bytes, problem })
+    }
+
+    /// Receives a message of exactly one element. That from [`Rank::NOBODY`] is zero.
+    ///
+    /// ```
+    /// # use farside_msgpass::{Source, Tag};
+    /// farside_msgpass::run(2, |world| {
+    ///     world.send_one(1 - world.rank().0, Tag(0), 2.5_f64)?;
+    ///     let (value, _status) = world.recv_one::<f64>(Source::Any, Tag(0))?;
+    ///     Ok(assert_eq!(value, 2.5))
+    /// })?;
+    /// # Ok::<_, farside_msgpass::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn recv_one<T: Pod>(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Result<(T, Status)> {
+        let mut value = [T::zeroed()];
+        self.recv_exact(from, tag, &mut value).map(|status| (value[0], status))
     }
 
     /// As [`recv`](Self::recv), into a new vector of the message's length.
@@ -80,10 +129,12 @@ impl Comm {
         from: impl Into<Source>,
         tag: impl Into<TagFilter>,
     ) -> Result<(Vec<T>, Status)> {
-        let pattern = self.roster.pattern(from.into(), tag.into())?;
-        let engine = &mut *self.endpoint.engine()?;
-        let (status, made) = self.receive(engine, pattern, space_for::<T>(), Location::caller())?;
-        Ok((unpack(made), status))
+        let (from, tag) = (from.into(), tag.into());
+        let Some(pattern) = self.communicator.pattern(from, tag) else {
+            return Ok((Vec::new(), self.communicator.from_nobody(from, tag)?));
+        };
+        let (vector, receipt) = self.lock()?.receive_vec(pattern, Location::caller())?;
+        Ok((vector, self.communicator.received(receipt)?))
     }
 
     /// Sends one message while it receives another, so that a ring of these never deadlocks.
@@ -101,22 +152,9 @@ impl Comm {
         let site = Location::caller();
         self.scope(|scope| {
             let receive = scope.start_recv(from.into(), recv_tag.into(), incoming, site)?;
-            _ = scope.start_send((to.into(), send_tag), outgoing, Mode::Standard, site)?;
+            _ = scope.start_send((Kind::Send, to.into(), send_tag), outgoing, site)?;
             scope.wait()?;
             Ok(receive.wait()?.1)
         })
-    }
-
-    fn receive(
-        &self,
-        engine: &mut Engine,
-        pattern: Pattern,
-        space: Space,
-        site: Site,
-    ) -> Result<(Status, Option<Keep>)> {
-        engine.catch_up_for(pattern);
-        let id = engine.protocol.post(pattern, space, site);
-        let (receipt, made) = engine.run(id)?;
-        Ok((self.roster.status(receipt)?, made))
     }
 }

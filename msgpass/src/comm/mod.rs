@@ -2,39 +2,46 @@
 
 mod blocking;
 mod collectives;
-mod failed;
-mod names;
+mod nonblocking;
+#[allow(unsafe_code, reason = "it keeps a collective whose type is erased")]
+mod persistent;
 mod probe;
+#[allow(unsafe_code, reason = "it lends the engine a buffer that it holds")]
 mod request;
-mod roster;
-mod round;
+#[allow(unsafe_code, reason = "it lends the engine borrowed buffers")]
 mod scope;
 mod split;
 mod topologies;
 
 use std::sync::Arc;
 
-pub use failed::Failed;
-pub use names::{Rank, Source, Status, Tag, TagFilter};
+pub use nonblocking::Waitable;
+pub use persistent::Persistent;
 pub use probe::Probed;
 pub use request::Request;
-pub(crate) use roster::{Lease, Roster};
 pub use scope::Scope;
 
+use crate::raw::{Communicator, ContextGuard, Locked};
 use crate::stall::Traffic;
-use crate::{Deadline, Endpoint, Node, NodeId, Peer, Result};
+use crate::{Deadline, Endpoint, Node, NodeId, Peer, Rank, Result};
 
 /// A fixed group of processes, with ranks from 0, that send each other tagged messages.
 ///
 /// As in MPI, a receive takes the earliest message that matches its source and tag, and a message
 /// goes to the earliest receive, so none overtakes another that the same receive would accept.
 ///
+/// Any number of threads can call one communicator at once. Their collectives take their places in
+/// the order in which they begin, so threads that do not agree on an order need a
+/// [`duplicate`](Self::duplicate) each.
+///
 /// | To | Call |
 /// |---|---|
 /// | send or receive, and wait | [`send`](Self::send), [`recv`](Self::recv), [`send_recv`](Self::send_recv) |
 /// | look before receiving | [`probe`](Self::probe), [`probe_matched`](Self::probe_matched) |
 /// | overlap with computing | [`scope`](Self::scope), [`start_send`](Self::start_send), [`start_recv`](Self::start_recv) |
-/// | use other threads, or `async` | [`handle`](Self::handle) |
+/// | overlap a collective | [`start`](Self::start), [`Scope::start`] |
+/// | repeat a call | [`persistent_send`](Self::persistent_send), [`persistent_recv`](Self::persistent_recv), [`persistent`](Self::persistent) |
+/// | use `async` | [`handle`](Self::handle) |
 /// | make other communicators | [`duplicate`](Self::duplicate), [`split`](Self::split), [`from_peers`](Self::from_peers) |
 /// | give ranks neighbours | [`cartesian`](Self::cartesian), [`graph`](Self::graph) |
 ///
@@ -57,9 +64,9 @@ use crate::{Deadline, Endpoint, Node, NodeId, Peer, Result};
 #[derive(Debug)]
 #[doc(alias = "MPI_Comm")]
 pub struct Comm {
-    pub(crate) roster: Arc<Roster>,
+    pub(crate) communicator: Arc<Communicator>,
     /// Before `endpoint`, which waits for peers that may be waiting for us to receive.
-    pub(crate) lease: Arc<Lease>,
+    pub(crate) context: Arc<ContextGuard>,
     pub(crate) endpoint: Endpoint,
 }
 
@@ -85,37 +92,44 @@ impl Comm {
 
     /// Ranks the members of an endpoint, which may have handlers or transports, by their ids.
     pub fn new(endpoint: Endpoint) -> Self {
-        let roster = endpoint.facts.everyone.clone();
-        let lease = Lease { context: roster.context, inbox: endpoint.facts.inbox.clone() };
-        Self { roster, lease: Arc::new(lease), endpoint }
+        let communicator = endpoint.facts.everyone.clone();
+        let (context, commands) = (communicator.context, endpoint.raw.commands.clone());
+        Self { communicator, context: Arc::new(ContextGuard { context, commands }), endpoint }
+    }
+
+    #[inline(always)]
+    fn lock(&self) -> Result<Locked<'_>> {
+        self.endpoint.raw.lock()
     }
 
     /// Our rank.
     #[inline]
     pub fn rank(&self) -> Rank {
-        self.roster.rank
+        self.communicator.rank
     }
 
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> u32 {
-        self.roster.size()
+        self.communicator.size()
     }
 
     /// Whether its collectives check their arguments across ranks. They do, unless it comes from
     /// [`duplicate_unchecked`](Self::duplicate_unchecked).
     pub fn is_checked(&self) -> bool {
-        self.roster.is_checked
+        self.communicator.is_checked
     }
 
     /// The peer that has a rank.
     pub fn peer(&self, rank: impl Into<Rank>) -> Result<Peer> {
-        Ok(self.endpoint.members()[self.roster.member(rank.into())?.0.index()])
+        let (rank, communicator) = (rank.into(), &self.communicator);
+        let (member, _) = communicator.member(rank).ok_or_else(|| communicator.unknown(rank))?;
+        Ok(self.endpoint.members()[member.index()])
     }
 
     /// The rank of a node, such as one that an error names, if it has one here.
     pub fn rank_of(&self, node: NodeId) -> Option<Rank> {
-        self.roster.rank_of(self.endpoint.member(node).ok()?)
+        self.communicator.rank_of(self.endpoint.member(node).ok()?)
     }
 
     /// The name of the transport that reaches a rank: `shm`, `rdma`, `tcp`, `self` or your own.
@@ -139,12 +153,38 @@ impl Comm {
         self.endpoint.set_deadline(deadline);
     }
 
+    /// The same communicator under another deadline, for one call or for a few.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use farside_msgpass::{Error, Tag};
+    /// farside_msgpass::run(2, |world| {
+    ///     let patience = Duration::from_millis(1);
+    ///     let news = world.with_deadline(patience).recv_one::<u32>(1 - world.rank().0, Tag(0));
+    ///     assert!(matches!(news, Err(Error::TimedOut { .. })));
+    ///     world.barrier()
+    /// })?;
+    /// # Ok::<_, Error>(())
+    /// ```
+    #[must_use = "the deadline holds only for calls on what this returns"]
+    pub fn with_deadline(&self, deadline: impl Into<Deadline>) -> Self {
+        let (communicator, context) = (self.communicator.clone(), self.context.clone());
+        let other = Self { communicator, context, endpoint: self.endpoint.share() };
+        other.set_deadline(deadline);
+        other
+    }
+
     /// Waits until all that was sent has reached the peers that are still there.
     ///
     /// The endpoint closes with the last of its communicators and handles.
     #[doc(alias = "MPI_Comm_free", alias = "MPI_Finalize")]
     pub fn close(self, deadline: impl Into<Deadline>) -> Result<()> {
-        drop(self.lease);
+        drop(self.context);
         self.endpoint.close(deadline)
+    }
+
+    pub(crate) fn close_by_its_deadline(self) -> Result<()> {
+        let deadline = self.endpoint.raw.deadline();
+        self.close(deadline)
     }
 }

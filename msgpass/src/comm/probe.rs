@@ -4,20 +4,18 @@ use std::panic::Location;
 
 use bytemuck::Pod;
 
-use super::{Comm, Source, Status, TagFilter};
-use crate::buffer::{Keep, space_for, space_in, unpack};
-use crate::protocol::{InboundId, Receipt, Site, Space, Tenure};
-use crate::{BufferMut, Result};
+use super::Comm;
+use crate::core::{Receipt, Site};
+use crate::data::Seal;
+use crate::{BufferMut, Result, Source, Status, TagFilter};
 
 impl Comm {
     /// Waits for a message that [`recv`](Self::recv) would take, and leaves it queued.
     #[track_caller]
     #[doc(alias = "MPI_Probe")]
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<TagFilter>) -> Result<Status> {
-        let pattern = self.roster.pattern(from.into(), tag.into())?;
-        let mut engine = self.endpoint.engine()?;
-        engine.catch_up_for(pattern);
-        self.roster.status(Some(engine.wait_for_message(pattern, Location::caller())?.1))
+        let found = self.look((from.into(), tag.into()), false, Some(Location::caller()))?;
+        Ok(found.expect(WAITED).1)
     }
 
     /// As [`probe`](Self::probe), without waiting.
@@ -27,14 +25,11 @@ impl Comm {
         from: impl Into<Source>,
         tag: impl Into<TagFilter>,
     ) -> Result<Option<Status>> {
-        let pattern = self.roster.pattern(from.into(), tag.into())?;
-        let mut engine = self.endpoint.engine()?;
-        let moved = engine.steps();
-        let found = engine.look_for_message(pattern, moved)?;
-        found.map(|(_, receipt)| self.roster.status(Some(receipt))).transpose()
+        Ok(self.look((from.into(), tag.into()), false, None)?.map(|(_, status)| status))
     }
 
-    /// As [`probe`](Self::probe), and keeps the message from every other receive.
+    /// As [`probe`](Self::probe), and keeps the message from every other receive, such as another
+    /// thread's.
     #[track_caller]
     #[doc(alias = "MPI_Mprobe")]
     pub fn probe_matched(
@@ -42,13 +37,8 @@ impl Comm {
         from: impl Into<Source>,
         tag: impl Into<TagFilter>,
     ) -> Result<Probed<'_>> {
-        let pattern = self.roster.pattern(from.into(), tag.into())?;
-        let mut engine = self.endpoint.engine()?;
-        engine.catch_up_for(pattern);
-        let message = engine.wait_for_message(pattern, Location::caller())?;
-        let status = self.roster.status(Some(message.1))?;
-        engine.protocol.reserve(message.0);
-        Ok(Probed { comm: self, message: Some(message), status })
+        let found = self.look((from.into(), tag.into()), true, Some(Location::caller()))?;
+        Ok(found.map(|(message, status)| Probed { comm: self, message, status }).expect(WAITED))
     }
 
     /// As [`probe_matched`](Self::probe_matched), without waiting.
@@ -58,15 +48,33 @@ impl Comm {
         from: impl Into<Source>,
         tag: impl Into<TagFilter>,
     ) -> Result<Option<Probed<'_>>> {
-        let pattern = self.roster.pattern(from.into(), tag.into())?;
-        let mut engine = self.endpoint.engine()?;
-        let moved = engine.steps();
-        let Some(message) = engine.look_for_message(pattern, moved)? else { return Ok(None) };
-        let status = self.roster.status(Some(message.1))?;
-        engine.protocol.reserve(message.0);
-        Ok(Some(Probed { comm: self, message: Some(message), status }))
+        let found = self.look((from.into(), tag.into()), true, None)?;
+        Ok(found.map(|(message, status)| Probed { comm: self, message, status }))
+    }
+
+    /// With a site, it waits. The message from nobody has no receipt.
+    fn look(
+        &self,
+        (from, tag): (Source, TagFilter),
+        reserve: bool,
+        site: Option<Site>,
+    ) -> Result<Option<(Option<Receipt>, Status)>> {
+        let Some(pattern) = self.communicator.pattern(from, tag) else {
+            return Ok(Some((None, self.communicator.from_nobody(from, tag)?)));
+        };
+        let mut engine = self.lock()?;
+        let found = match site {
+            Some(site) => Some(engine.probe(pattern, reserve, site)?),
+            None => {
+                let moved = engine.steps();
+                engine.look_for_message(pattern, reserve, moved)?
+            }
+        };
+        found.map(|receipt| Ok((Some(receipt), self.communicator.received(receipt)?))).transpose()
     }
 }
+
+const WAITED: &str = "a probe that waits finds a message";
 
 /// A message that only its holder can receive. Dropping it puts the message back in its place.
 ///
@@ -90,7 +98,7 @@ impl Comm {
 #[doc(alias = "MPI_Message")]
 pub struct Probed<'a> {
     comm: &'a Comm,
-    message: Option<(InboundId, Receipt)>,
+    message: Option<Receipt>,
     status: Status,
 }
 
@@ -103,30 +111,26 @@ impl Probed<'_> {
     /// Receives it into the start of `buffer`.
     #[track_caller]
     #[doc(alias = "MPI_Mrecv")]
-    pub fn recv(self, buffer: &mut (impl BufferMut + ?Sized)) -> Result<Status> {
-        // SAFETY: `receive` releases the operation.
-        let space = unsafe { space_in(buffer, Tenure::Borrowed) };
-        Ok(self.receive(space, Location::caller())?.0)
+    pub fn recv(mut self, buffer: &mut (impl BufferMut + ?Sized)) -> Result<Status> {
+        let mut engine = self.comm.lock()?;
+        if let Some(message) = self.message.take() {
+            engine.receive_reserved(message, buffer.data_mut(Seal), Location::caller())?;
+        }
+        Ok(self.status)
     }
 
     /// Receives it into a new vector.
     #[track_caller]
-    pub fn recv_vec<T: Pod + Send>(self) -> Result<Vec<T>> {
-        Ok(unpack(self.receive(space_for::<T>(), Location::caller())?.1))
-    }
-
-    fn receive(mut self, space: Space, site: Site) -> Result<(Status, Option<Keep>)> {
-        let mut engine = self.comm.endpoint.engine()?;
-        let message = self.message.take().expect("it is received once");
-        let id = engine.protocol.post_reserved(message, space, site);
-        Ok((self.status, engine.run(id)?.1))
+    pub fn recv_vec<T: Pod + Send>(mut self) -> Result<Vec<T>> {
+        let (mut engine, site) = (self.comm.lock()?, Location::caller());
+        self.message.take().map_or(Ok(Vec::new()), |it| engine.receive_reserved_vec(it, site))
     }
 }
 
 impl Drop for Probed<'_> {
     fn drop(&mut self) {
-        if let Some((inbound, _)) = self.message.take() {
-            self.comm.endpoint.soon(move |engine| engine.protocol.unreserve(inbound));
+        if let Some(message) = self.message.take() {
+            self.comm.endpoint.raw.soon(move |engine| engine.protocol.unreserve(message));
         }
     }
 }

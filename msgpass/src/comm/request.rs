@@ -1,22 +1,24 @@
-//! Sends and receives that go on while their caller does something else.
+//! Sends, receives and collectives that go on while their caller does something else.
 
 use std::fmt;
-use std::mem::ManuallyDrop;
-use std::panic::Location;
+use std::mem::{self, ManuallyDrop};
 
-use super::failed::OnFailure;
-use super::{Comm, Failed, Rank, Source, Status, Tag, TagFilter};
-use crate::buffer::{Aliased, Keep, Loan, Seal, bytes_of, element_of, space_in};
-use crate::engine::{Engine, Subject};
-use crate::matching::Topic;
-use crate::protocol::{Envelope, Failure, Mode, OperationId, Outcome, Site, Space, Task, Tenure};
-use crate::{Buffer, BufferMut, Error, OwnedBuffer, Result};
+use super::Comm;
+use crate::collective::Collective;
+use crate::core::{Failure, Kind, Posting, Receipt, RequestId, Site, State, Topic};
+use crate::data::{Aliased, Data, KeepAlive, Seal};
+use crate::failed::OnFailure;
+use crate::raw::{BoxedOperation, Engine, Execution, Locked};
+use crate::{
+    Buffer, BufferMut, Deadline, Failed, OwnedBuffer, Rank, Result, Source, Status, Tag, TagFilter,
+};
 
-/// A send or receive in progress, which holds its buffer until it is complete.
+/// A send, a receive or a collective in progress, which holds its buffer until it is complete.
 ///
 /// It moves on during every call on its endpoint. If one that owns its buffer is dropped, a send
-/// goes on by itself, and a receive leaves its message to the next. If it fails,
-/// [`wait_or_reclaim`](Self::wait_or_reclaim) gives the buffer back.
+/// goes on by itself, a receive leaves its message to the next, and a collective that is not
+/// complete fails at the other ranks. If it fails, [`wait_or_reclaim`](Self::wait_or_reclaim) gives
+/// the buffer back.
 ///
 /// ```
 /// # use farside_msgpass::{Comm, Node, Tag};
@@ -31,258 +33,270 @@ use crate::{Buffer, BufferMut, Error, OwnedBuffer, Result};
 /// # node.wait_for_copies(std::time::Duration::from_secs(10))?;
 /// # Ok::<_, farside_msgpass::Error>(())
 /// ```
-#[doc(alias = "MPI_Request")]
+#[doc(alias = "MPI_Request", alias = "MPI_Request_free")]
 #[must_use = "outside a scope, dropping a receive withdraws it, and dropping a send hides its error"]
 pub struct Request<'a, B> {
-    comm: &'a Comm,
-    /// `None` for a send that was complete at once.
-    pub(super) operation: Option<OperationId>,
-    kind: Kind,
-    /// Taken by the calls that consume the request.
+    pub(super) comm: &'a Comm,
+    stage: Stage,
+    /// `None` once it is given back, and for a collective, whose execution has it.
     buffer: Option<Aliased<B>>,
-    /// `None` if a scope sees the operation through.
-    hand_over: Option<fn(Aliased<B>) -> Keep>,
+    owner: Owner<B>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
-    Send(Status),
-    Receive,
+enum Stage {
+    Receiving(RequestId),
+    Sending(RequestId),
+    Collective(RequestId),
+    /// It was complete at once, or is released.
+    Over(Status),
 }
 
-impl Comm {
-    /// Starts a [`send`](Self::send) from a buffer that the request owns.
-    #[inline]
-    #[track_caller]
-    #[doc(alias = "MPI_Isend", alias = "isend")]
-    pub fn start_send<B: OwnedBuffer>(
-        &self,
-        to: impl Into<Rank>,
-        tag: Tag,
-        buffer: B,
-    ) -> Result<Request<'_, B>> {
-        let how = (Mode::Standard, Location::caller());
-        self.start_owned_send((to.into(), tag), buffer, how, |error, _| error)
+/// Who has the buffer if the request is dropped.
+enum Owner<B> {
+    Scope(Option<Finish<B>>),
+    /// The engine is given it.
+    Engine(fn(Aliased<B>) -> KeepAlive),
+    /// The engine has it already.
+    Execution(Finish<B>),
+}
+
+/// Takes a collective's buffers out of the execution that it was started with.
+type Finish<B> = unsafe fn(&mut Engine, Box<Execution>) -> B;
+
+/// Is told of a request before anything can fail or panic.
+pub(super) trait OnStart: FnOnce(&Engine, RequestId) {}
+
+impl<F: FnOnce(&Engine, RequestId)> OnStart for F {}
+
+/// Starting. The usual paths build the request where the caller wants it: one that was built and
+/// then moved would be read back in wider words than were written, which stalls the processor.
+impl<'a, B> Request<'a, B> {
+    #[inline(always)]
+    pub(super) fn send_owned<E>(
+        comm: &'a Comm,
+        what: (Kind, Rank, Tag),
+        (buffer, site): (B, Site),
+        fail: impl OnFailure<B, E>,
+    ) -> Result<Self, E>
+    where
+        B: OwnedBuffer,
+    {
+        let owned = (buffer, Owner::Engine(Aliased::keep_alive));
+        // SAFETY: the request keeps the buffer until it is released, or hands it to the engine. If
+        // the request is forgotten, so is the buffer.
+        unsafe { Self::send(comm, what, owned, site, |_: &_, _| {}, fail) }
     }
 
-    /// As [`start_send`](Self::start_send), and gives the buffer back if the send cannot start, as
-    /// when the rank is gone.
-    #[inline]
-    #[track_caller]
-    pub fn start_send_or_reclaim<B: OwnedBuffer>(
-        &self,
-        to: impl Into<Rank>,
-        tag: Tag,
-        buffer: B,
-    ) -> Result<Request<'_, B>, Failed<B>> {
-        let how = (Mode::Standard, Location::caller());
-        self.start_owned_send((to.into(), tag), buffer, how, Failed::new)
-    }
-
-    /// Starts a [`send_synchronous`](Self::send_synchronous).
-    #[track_caller]
-    #[doc(alias = "MPI_Issend")]
-    pub fn start_send_synchronous<B: OwnedBuffer>(
-        &self,
-        to: impl Into<Rank>,
-        tag: Tag,
-        buffer: B,
-    ) -> Result<Request<'_, B>> {
-        Ok(self.start_send_synchronous_or_reclaim(to, tag, buffer)?)
-    }
-
-    /// As [`start_send_or_reclaim`](Self::start_send_or_reclaim), for a synchronous send.
-    #[track_caller]
-    pub fn start_send_synchronous_or_reclaim<B: OwnedBuffer>(
-        &self,
-        to: impl Into<Rank>,
-        tag: Tag,
-        buffer: B,
-    ) -> Result<Request<'_, B>, Failed<B>> {
-        let how = (Mode::Synchronous, Location::caller());
-        self.start_owned_send((to.into(), tag), buffer, how, Failed::new)
-    }
-
-    /// Starts a [`recv`](Self::recv) into a buffer that the request owns.
+    /// # Safety
     ///
-    /// This is the fastest way to receive a long message from this host, since the sender can then
-    /// do half of the copying.
-    #[inline]
-    #[track_caller]
-    #[doc(alias = "MPI_Irecv", alias = "irecv")]
-    pub fn start_recv<B: OwnedBuffer + BufferMut>(
-        &self,
-        from: impl Into<Source>,
-        tag: impl Into<TagFilter>,
-        buffer: B,
-    ) -> Result<Request<'_, B>> {
+    /// `B` is a reference, and whoever `on_start` tells releases the request before that ends.
+    #[inline(always)]
+    pub(super) unsafe fn send_borrowed(
+        comm: &'a Comm,
+        what: (Kind, Rank, Tag),
+        (buffer, site): (B, Site),
+        on_start: impl OnStart,
+    ) -> Result<Self>
+    where
+        B: Buffer,
+    {
+        // SAFETY: as the caller promises.
+        unsafe { Self::send(comm, what, (buffer, Owner::Scope(None)), site, on_start, |e, _| e) }
+    }
+
+    /// # Safety
+    ///
+    /// The buffer's elements stay in place until its owner has released the request.
+    #[inline(always)]
+    unsafe fn send<E>(
+        comm: &'a Comm,
+        (kind, to, tag): (Kind, Rank, Tag),
+        (buffer, owner): (B, Owner<B>),
+        site: Site,
+        on_start: impl OnStart,
+        fail: impl OnFailure<B, E>,
+    ) -> Result<Self, E>
+    where
+        B: Buffer,
+    {
         let mut buffer = Aliased::new(buffer);
-        // SAFETY: the request keeps the buffer until it has released the operation or handed the
-        // buffer over. If it is forgotten, so is the buffer.
-        let space = unsafe { space_in(buffer.get_mut(), Tenure::Owned) };
-        let holding = Holding { comm: self, buffer, hand_over: Some(Aliased::into_keep) };
-        holding.receive((from.into(), tag.into()), space, Location::caller(), |_, _| {})
+        // SAFETY: as the caller promises. On the paths that give the buffer back, it is not used.
+        let data = unsafe { buffer.get_mut().data(Seal).extend() };
+        let over = Stage::Over(comm.communicator.sent(tag, data.len()));
+        let Some(envelope) = comm.communicator.envelope(to, Topic::Tag(tag)) else {
+            return match comm.communicator.to_nobody(to) {
+                Ok(()) => Ok(Self { comm, stage: over, buffer: Some(buffer), owner }),
+                Err(error) => Err(fail(error, Some(buffer.into_inner()))),
+            };
+        };
+        let mut engine = match comm.lock() {
+            Ok(engine) => engine,
+            Err(error) => return Err(fail(error, Some(buffer.into_inner()))),
+        };
+        let Engine { protocol, transports, .. } = &mut *engine;
+        if kind == Kind::Send && protocol.try_send_eager(transports, envelope, &data) {
+            return Ok(Self { comm, stage: over, buffer: Some(buffer), owner });
+        }
+        if let Err(error) = engine.check_open(envelope.member()) {
+            return Err(fail(error, Some(buffer.into_inner())));
+        }
+        let id = engine.protocol.send((kind, envelope), data, site);
+        on_start(&engine, id);
+        Ok(Self { comm, stage: Stage::Sending(id), buffer: Some(buffer), owner }
+            .flushed(&mut engine))
     }
 
     #[inline(always)]
-    fn start_owned_send<B: OwnedBuffer, E>(
-        &self,
-        address: (Rank, Tag),
-        buffer: B,
-        how: (Mode, Site),
+    pub(super) fn receive_owned<E>(
+        comm: &'a Comm,
+        (from, tag): (Source, TagFilter),
+        (buffer, site): (B, Site),
         fail: impl OnFailure<B, E>,
-    ) -> Result<Request<'_, B>, E> {
-        let buffer = Aliased::new(buffer);
-        let holding = Holding { comm: self, buffer, hand_over: Some(Aliased::into_keep) };
-        // SAFETY: as in `start_recv`.
-        unsafe { holding.send(|buffer| buffer, address, how, |_, _| {}, fail) }
+    ) -> Result<Self, E>
+    where
+        B: OwnedBuffer + BufferMut,
+    {
+        let (what, owned) =
+            ((Kind::OwningReceive, from, tag), (buffer, Owner::Engine(Aliased::keep_alive)));
+        // SAFETY: as in `send_owned`.
+        unsafe { Self::receive(comm, what, owned, site, |_: &_, _| {}, fail) }
     }
 
-    /// Waits until one of the requests is over, and gives its position. Its
-    /// [`wait`](Request::wait) then returns at once. A time-out leaves them all pending.
-    #[doc(alias = "MPI_Waitany")]
-    pub fn wait_any<B>(&self, requests: &[Request<'_, B>]) -> Result<usize> {
-        if requests.is_empty() {
-            return Err(Error::Misuse("`wait_any` needs at least one request".to_owned()));
-        }
-        let ids = self.operations_of(requests)?;
-        match requests.iter().position(|request| request.operation.is_none()) {
-            Some(complete) => Ok(complete),
-            None => self.endpoint.engine()?.wait_for_any(&ids),
-        }
-    }
-
-    /// Waits for all of the requests under one deadline, and gives their results in order.
+    /// # Safety
     ///
-    /// The first failure ends the wait. The sends that are not complete are then cancelled, and
-    /// the receives leave their messages queued. All the buffers are freed; to keep them, use
-    /// [`wait_any`](Self::wait_any).
-    #[doc(alias = "MPI_Waitall")]
-    pub fn wait_all<'a, B>(
-        &self,
-        requests: impl IntoIterator<Item = Request<'a, B>>,
-    ) -> Result<Vec<(B, Status)>> {
-        let mut requests: Vec<_> = requests.into_iter().collect();
-        let ids = self.operations_of(&requests)?;
-        let mut engine = self.endpoint.engine()?;
-        let mut deadline = engine.deadline;
-        if let Err(error) =
-            engine.wait_for_all(&ids, (&mut deadline, Subject::All(&ids)), |_| Ok(()))
-        {
-            // So that a message which one of them gives back does not go to the next.
-            ids.iter().for_each(|&id| engine.protocol.unpost(id));
-            requests.iter_mut().for_each(|request| drop(request.withdraw(&mut engine)));
-            return Err(error);
-        }
-        requests.iter_mut().map(|request| request.conclude(&mut engine, |error, _| error)).collect()
+    /// As for [`send_borrowed`](Self::send_borrowed).
+    #[inline(always)]
+    pub(super) unsafe fn receive_borrowed(
+        comm: &'a Comm,
+        (from, tag): (Source, TagFilter),
+        (buffer, site): (B, Site),
+        on_start: impl OnStart,
+    ) -> Result<Self>
+    where
+        B: BufferMut,
+    {
+        let (what, borrowed) = ((Kind::BorrowingReceive, from, tag), (buffer, Owner::Scope(None)));
+        // SAFETY: as the caller promises. The request gives the reference back only once released.
+        unsafe { Self::receive(comm, what, borrowed, site, on_start, |e, _| e) }
     }
 
-    fn operations_of<B>(&self, requests: &[Request<'_, B>]) -> Result<Vec<OperationId>> {
-        let is_ours = |comm: &Comm| std::ptr::eq(&*comm.endpoint.facts, &*self.endpoint.facts);
-        if !requests.iter().all(|request| is_ours(request.comm)) {
-            return Err(Error::Misuse("one of the requests is of another endpoint".to_owned()));
+    /// # Safety
+    ///
+    /// As for [`send`](Self::send).
+    #[inline(always)]
+    unsafe fn receive<E>(
+        comm: &'a Comm,
+        (kind, from, tag): (Kind, Source, TagFilter),
+        (buffer, owner): (B, Owner<B>),
+        site: Site,
+        on_start: impl OnStart,
+        fail: impl OnFailure<B, E>,
+    ) -> Result<Self, E>
+    where
+        B: BufferMut,
+    {
+        let mut buffer = Aliased::new(buffer);
+        let Some(pattern) = comm.communicator.pattern(from, tag) else {
+            return match comm.communicator.from_nobody(from, tag) {
+                Ok(it) => Ok(Self { comm, stage: Stage::Over(it), buffer: Some(buffer), owner }),
+                Err(error) => Err(fail(error, Some(buffer.into_inner()))),
+            };
+        };
+        let mut engine = match comm.lock() {
+            Ok(engine) => engine,
+            Err(error) => return Err(fail(error, Some(buffer.into_inner()))),
+        };
+        engine.catch_up_for(pattern);
+        // SAFETY: as the caller promises.
+        let data: Data<'static> = unsafe { buffer.get_mut().data_mut(Seal).extend() };
+        let (id, posting) = engine.protocol.post((kind, pattern), data, site);
+        on_start(&engine, id);
+        let stage = Stage::Receiving(id);
+        if posting == Posting::Matched {
+            return Ok(Self { comm, stage, buffer: Some(buffer), owner }.flushed(&mut engine));
         }
-        Ok(requests.iter().filter_map(|request| request.operation).collect())
+        Ok(Self { comm, stage, buffer: Some(buffer), owner })
     }
-}
 
-/// A request that is about to start.
-///
-/// Its usual paths build the request where the caller wants it. One that was built and then moved
-/// would be read back in wider words than were written, which stalls the processor.
-pub(super) struct Holding<'a, B> {
-    pub(super) comm: &'a Comm,
-    pub(super) buffer: Aliased<B>,
-    pub(super) hand_over: Option<fn(Aliased<B>) -> Keep>,
-}
+    #[inline]
+    pub(super) fn collective_owned<C>(comm: &'a Comm, operation: C, site: Site) -> Result<Self>
+    where
+        C: Collective<Buffers = B> + Send + 'static,
+    {
+        // SAFETY: it borrows nothing that could end.
+        unsafe { Self::collective(comm, (operation, site), None::<fn(&Engine, RequestId)>) }
+    }
 
-impl<'a, B> Holding<'a, B> {
-    /// `on_start` is told of the operation before anything can fail or panic.
+    /// With `on_start`, a scope owns the request.
     ///
     /// # Safety
     ///
-    /// The elements that `view` gives stay in place, unchanged, until the operation is released.
-    #[inline(always)]
-    pub(super) unsafe fn send<V: Buffer + ?Sized, E>(
-        mut self,
-        view: impl FnOnce(&B) -> &V,
-        (to, tag): (Rank, Tag),
-        (mode, site): (Mode, Site),
-        on_start: impl FnOnce(&Engine, OperationId),
-        fail: impl OnFailure<B, E>,
-    ) -> Result<Request<'a, B>, E> {
-        let (comm, buffer) = (self.comm, view(self.buffer.get_mut()));
-        let kind = Kind::Send(comm.roster.sent(tag, buffer.elements(Seal)));
-        let (to, context) = match comm.roster.member(to) {
-            Ok(member) => member,
-            Err(error) => return Err(fail(error, Some(self.buffer.into_inner()))),
+    /// The operation borrows nothing, or whoever `on_start` tells releases the request in time.
+    pub(super) unsafe fn collective<C: Collective<Buffers = B> + Send>(
+        comm: &'a Comm,
+        (operation, site): (C, Site),
+        on_start: Option<impl OnStart>,
+    ) -> Result<Self> {
+        let finish: Finish<B> = |engine, mut execution| {
+            let operation = execution.operation().take().expect("it was started with one");
+            engine.recycle(execution);
+            // SAFETY: as `Finish` says, it is the one that is boxed below.
+            unsafe { operation.unbox::<C>() }
         };
-        let mut engine = match comm.endpoint.engine() {
-            Ok(engine) => engine,
-            Err(error) => return Err(fail(error, Some(self.buffer.into_inner()))),
-        };
-        let envelope = Envelope::Matched(context, Topic::Tag(tag), element_of(buffer));
-        let has_left = match mode {
-            Mode::Standard => engine.send_at_once(to, envelope, bytes_of(buffer)),
-            Mode::Synchronous => engine.check_here(to).map(|()| false),
-        };
-        match has_left {
-            Ok(true) => return Ok(self.into_request(kind, None)),
-            Ok(false) => {}
-            Err(error) => return Err(fail(error, Some(self.buffer.into_inner()))),
-        }
+        let owner =
+            if on_start.is_some() { Owner::Scope(Some(finish)) } else { Owner::Execution(finish) };
+        let mut engine = comm.lock()?;
         // SAFETY: as the caller promises.
-        let id = engine.protocol.send(to, envelope, unsafe { Loan::new(buffer) }, mode, site);
-        on_start(&engine, id);
-        Ok(self.into_request(kind, Some(id)).flushed(&mut engine))
+        let operation = unsafe { BoxedOperation::new(operation) };
+        let execution = engine.spare_execution(&comm.communicator).with(operation);
+        let id = engine.add_collective(execution, site);
+        on_start.into_iter().for_each(|on_start| on_start(&engine, id));
+        let request = Self { comm, stage: Stage::Collective(id), buffer: None, owner };
+        engine.launch(id);
+        Ok(request)
     }
 
-    /// `on_start` is as for [`send`](Self::send).
-    #[inline(always)]
-    pub(super) fn receive(
-        self,
-        (from, tag): (Source, TagFilter),
-        space: Space,
-        site: Site,
-        on_start: impl FnOnce(&Engine, OperationId),
-    ) -> Result<Request<'a, B>> {
-        let (comm, kind) = (self.comm, Kind::Receive);
-        let pattern = comm.roster.pattern(from, tag)?;
-        let engine = &mut *comm.endpoint.engine()?;
-        engine.catch_up_for(pattern);
-        let id = engine.protocol.post(pattern, space, site);
-        on_start(engine, id);
-        if engine.needs_flush() {
-            return Ok(self.into_request(kind, Some(id)).flushed(engine));
-        }
-        Ok(self.into_request(kind, Some(id)))
-    }
-
-    #[inline(always)]
-    fn into_request(self, kind: Kind, operation: Option<OperationId>) -> Request<'a, B> {
-        let Self { comm, buffer, hand_over } = self;
-        Request { comm, operation, kind, buffer: Some(buffer), hand_over }
-    }
-}
-
-impl<B> Request<'_, B> {
     /// If a transport panics in this, the request's drop sees to its buffer.
     #[inline(never)]
     fn flushed(self, engine: &mut Engine) -> Self {
         engine.flush();
         self
     }
+}
 
+impl<'a> Request<'a, Box<Execution>> {
+    /// Runs an execution again. Its operation borrows nothing.
+    pub(super) fn restart(
+        comm: &'a Comm,
+        execution: Box<Execution>,
+        site: Site,
+    ) -> Result<Self, Failed<Box<Execution>>> {
+        let mut engine = match comm.lock() {
+            Ok(engine) => engine,
+            Err(error) => return Err(Failed::new(error, Some(execution))),
+        };
+        let id = engine.add_collective(execution, site);
+        let owner = Owner::Execution(|_, execution| execution);
+        let request = Self { comm, stage: Stage::Collective(id), buffer: None, owner };
+        engine.launch(id);
+        Ok(request)
+    }
+}
+
+impl<B> Request<'_, B> {
     /// Makes progress, and says whether [`wait`](Self::wait) would now return at once.
     #[doc(alias = "MPI_Test")]
     pub fn test(&self) -> Result<bool> {
-        let Some(id) = self.operation else { return Ok(true) };
-        let mut engine = self.comm.endpoint.engine()?;
+        let Some(id) = self.id() else { return Ok(true) };
+        let mut engine = self.comm.lock()?;
         let moved = engine.steps();
         Ok(engine.is_over(id, moved))
     }
 
     /// Waits until it is complete, and gives the buffer back. A time-out cancels it.
+    ///
+    /// The status of a collective is that of an empty message from our own rank.
     #[inline(always)]
     #[doc(alias = "MPI_Wait")]
     pub fn wait(self) -> Result<(B, Status)> {
@@ -290,46 +304,52 @@ impl<B> Request<'_, B> {
     }
 
     /// As [`wait`](Self::wait), and gives the buffer back with an error too, where that is safe.
+    #[inline]
     pub fn wait_or_reclaim(self) -> Result<(B, Status), Failed<B>> {
         self.wait_or(Failed::new)
     }
 
+    /// As [`wait_or_reclaim`](Self::wait_or_reclaim), with a deadline in place of the communicator's.
+    pub fn wait_with_deadline(
+        self,
+        deadline: impl Into<Deadline>,
+    ) -> Result<(B, Status), Failed<B>> {
+        self.wait_slowly(Some(deadline.into()), Failed::new)
+    }
+
     #[inline(always)]
     fn wait_or<E>(mut self, fail: impl OnFailure<B, E>) -> Result<(B, Status), E> {
-        let status = match (self.operation, self.kind) {
-            (None, Kind::Send(status)) => Ok(status),
-            (Some(id), Kind::Receive) => {
-                let receipt = match self.comm.endpoint.engine() {
-                    Ok(mut engine) => engine.protocol.collect_if_received(id),
-                    Err(error) => return Err(fail(error, None)),
+        let status = match self.stage {
+            Stage::Over(status) => Ok(status),
+            Stage::Receiving(id) => {
+                let locked = self.comm.endpoint.raw.lock_as_it_is();
+                let Some(receipt) = locked.and_then(|mut engine| engine.collect_soon(id)) else {
+                    return self.wait_slowly(None, fail);
                 };
-                if receipt.is_none() {
-                    return self.wait_for_operation(fail);
-                }
-                self.operation = None;
-                self.comm.roster.status(receipt)
+                self.comm.communicator.received(receipt)
             }
-            _ => return self.wait_for_operation(fail),
+            _ => return self.wait_slowly(None, fail),
         };
-        self.with_status(status, fail)
+        let buffer = self.buffer.take().expect(UNUSED).into_inner();
+        mem::forget(self);
+        match status {
+            Ok(status) => Ok((buffer, status)),
+            Err(error) => Err(fail(error, Some(buffer))),
+        }
     }
 
     #[inline(never)]
-    fn wait_for_operation<E>(mut self, fail: impl OnFailure<B, E>) -> Result<(B, Status), E> {
-        let mut id = self.operation.expect("only a send is complete at once");
-        let engine = &mut *self.comm.endpoint.engine().map_err(|error| fail(error, None))?;
-        // A scope knows its operations by name, so one of those must keep it.
-        if self.hand_over.is_some()
-            && let Some((pattern, space, site)) = engine.protocol.recall_if_alone(id)
-        {
-            self.operation = None;
-            if let Some(caught) = engine.receive_at_once(pattern, space) {
-                return self.with_status(self.comm.roster.status(Some(caught.receipt)), fail);
-            }
-            id = *self.operation.insert(engine.protocol.post(pattern, space, site));
-            engine.flush();
+    fn wait_slowly<E>(
+        mut self,
+        deadline: Option<Deadline>,
+        fail: impl OnFailure<B, E>,
+    ) -> Result<(B, Status), E> {
+        let engine = &mut self.comm.lock().map_err(|error| fail(error, None))?;
+        if let Some(id) = self.id() {
+            engine
+                .wait_for_one(id, deadline)
+                .map_err(|error| fail(error, self.withdraw(engine)))?;
         }
-        engine.wait_for_one(id).map_err(|error| fail(error, self.withdraw(engine)))?;
         self.conclude(engine, fail)
     }
 
@@ -337,23 +357,20 @@ impl<B> Request<'_, B> {
     ///
     /// With no status, nothing was or will be delivered, which is also so for one that has failed.
     /// It is too late for a send that is complete. A receive that has matched a message waits
-    /// until that has arrived, or until its sender has cancelled it too.
+    /// until that has arrived, or until its sender has cancelled it too. A collective that is
+    /// cancelled fails at the ranks that still wait for this one.
     #[doc(alias = "MPI_Cancel")]
     pub fn cancel(mut self) -> Result<(B, Option<Status>)> {
-        if let Some(id) = self.operation {
-            let engine = &mut *self.comm.endpoint.engine()?;
-            let pending = engine.protocol.operation(id).filter(|found| found.outcome.is_none());
-            if pending
-                .is_some_and(|it| it.unmatched().is_none() && matches!(it.task, Task::Receive(_)))
-            {
+        if let Some(id) = self.id() {
+            let engine = &mut self.comm.lock()?;
+            if engine.protocol.request(id).is_some_and(|it| it.state() == State::Matched) {
                 engine.protocol.settle_for_match(id);
-                engine.wait_for_one(id).inspect_err(|_| drop(self.withdraw(engine)))?;
+                engine.wait_for_one(id, None).inspect_err(|_| drop(self.withdraw(engine)))?;
             }
-            let outcome = engine.protocol.operation(id).and_then(|operation| operation.outcome);
-            let is_undone = match outcome {
-                Some(Outcome::Failed(Failure::Abandoned(_))) => false,
-                outcome => matches!(outcome, None | Some(Outcome::Failed(_))),
-            };
+            let is_undone = engine.protocol.request(id).is_some_and(|request| {
+                request.state() != State::Complete
+                    && !matches!(request.failure(), Some(Failure::Exposed(_)))
+            });
             if is_undone {
                 return Ok((self.withdraw(engine).expect("no peer writes to it"), None));
             }
@@ -361,66 +378,77 @@ impl<B> Request<'_, B> {
         self.wait().map(|(buffer, status)| (buffer, Some(status)))
     }
 
-    /// For one that is over.
     #[inline(always)]
-    fn conclude<E>(
-        &mut self,
-        engine: &mut Engine,
-        fail: impl OnFailure<B, E>,
-    ) -> Result<(B, Status), E> {
-        let mut receipt = None;
-        if let Some(id) = self.operation {
-            receipt = (engine.outcome(id)).map_err(|error| fail(error, self.withdraw(engine)))?;
-            engine.protocol.collect(id);
-            self.operation = None;
+    pub(super) fn id(&self) -> Option<RequestId> {
+        match self.stage {
+            Stage::Receiving(id) | Stage::Sending(id) | Stage::Collective(id) => Some(id),
+            Stage::Over(_) => None,
         }
-        let status = match self.kind {
-            Kind::Send(status) => Ok(status),
-            Kind::Receive => self.comm.roster.status(receipt),
-        };
-        self.with_status(status, fail)
     }
 
-    /// For one whose operation is released.
-    #[inline(always)]
-    fn with_status<E>(
+    /// For one that is over.
+    #[inline]
+    pub(super) fn conclude<E>(
         &mut self,
-        status: Result<Status>,
+        engine: &mut Locked<'_>,
         fail: impl OnFailure<B, E>,
     ) -> Result<(B, Status), E> {
-        match status {
-            Ok(status) => Ok((self.take_buffer(), status)),
-            Err(error) => Err(fail(error, Some(self.take_buffer()))),
-        }
+        let communicator = &*self.comm.communicator;
+        let sent = |it: Receipt| communicator.sent(it.envelope.tag(), it.length);
+        let status = match self.stage {
+            Stage::Over(status) => Ok(status),
+            Stage::Receiving(id) => engine.outcome(id).and_then(|it| communicator.received(it)),
+            Stage::Sending(id) | Stage::Collective(id) => engine.outcome(id).map(sent),
+        };
+        let status = status.map_err(|error| fail(error, self.withdraw(engine)))?;
+        let buffer = match mem::replace(&mut self.stage, Stage::Over(status)) {
+            Stage::Collective(id) => self.finish_collective(engine, id),
+            stage => {
+                if let Stage::Receiving(id) | Stage::Sending(id) = stage {
+                    engine.collect(id);
+                }
+                self.buffer.take().expect(UNUSED).into_inner()
+            }
+        };
+        Ok((buffer, status))
     }
 
     /// Gives the buffer, unless a peer may still write to it.
     #[cold]
-    fn withdraw(&mut self, engine: &mut Engine) -> Option<B> {
-        if let Some(id) = self.operation.take() {
-            let keep = if engine.protocol.is_exposed(id) { self.hand_over() } else { None };
-            engine.protocol.withdraw(id, keep);
-            engine.flush();
+    pub(super) fn withdraw(&mut self, engine: &mut Engine) -> Option<B> {
+        match mem::replace(&mut self.stage, Stage::Over(self.comm.communicator.sent(Tag(0), 0))) {
+            Stage::Collective(id) => return Some(self.finish_collective(engine, id)),
+            Stage::Receiving(id) | Stage::Sending(id) => {
+                let exposed = if engine.protocol.is_exposed(id) { self.hand_over() } else { None };
+                engine.withdraw(id, exposed);
+            }
+            Stage::Over(_) => {}
         }
         self.buffer.take().map(Aliased::into_inner)
     }
 
-    fn hand_over(&mut self) -> Option<Keep> {
-        Some(self.hand_over?(self.buffer.take()?))
+    fn finish_collective(&self, engine: &mut Engine, id: RequestId) -> B {
+        let (Owner::Scope(Some(finish)) | Owner::Execution(finish)) = self.owner else {
+            unreachable!("a collective is started with one of those");
+        };
+        let execution = engine.take_execution(id);
+        // SAFETY: it is the execution that this request was started with, on this engine.
+        unsafe { finish(engine, execution) }
     }
 
-    #[inline(always)]
-    fn take_buffer(&mut self) -> B {
-        self.buffer.take().expect(UNUSED).into_inner()
+    fn hand_over(&mut self) -> Option<KeepAlive> {
+        let Owner::Engine(keep_alive) = self.owner else { return None };
+        self.buffer.take().map(keep_alive)
     }
 
     #[cold]
-    fn abandon(&mut self, id: OperationId) {
-        // The operation still has the buffer's address, so a command that never runs must leak it.
-        if let Some(keep) = self.hand_over().map(ManuallyDrop::new) {
-            self.comm.endpoint.soon(move |engine| {
-                engine.protocol.abandon(id, Some(ManuallyDrop::into_inner(keep)));
-            });
+    fn abandon(&mut self, id: RequestId) {
+        if !matches!(self.owner, Owner::Scope(_)) {
+            // The engine still has the buffer's address, so a command that never runs must leak it.
+            let buffer = ManuallyDrop::new(self.hand_over());
+            let abandon =
+                move |engine: &mut Engine| engine.abandon(id, ManuallyDrop::into_inner(buffer));
+            self.comm.endpoint.raw.soon(abandon);
         }
     }
 }
@@ -430,7 +458,7 @@ const UNUSED: &str = "a request has its buffer until it is consumed";
 impl<B> Drop for Request<'_, B> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(id) = self.operation {
+        if let Some(id) = self.id() {
             self.abandon(id);
         }
     }
@@ -438,6 +466,6 @@ impl<B> Drop for Request<'_, B> {
 
 impl<B> fmt::Debug for Request<'_, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("kind", &self.kind).finish_non_exhaustive()
+        f.debug_struct("Request").field("stage", &self.stage).finish_non_exhaustive()
     }
 }

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::request::Holding;
-use super::{Comm, Rank, Request, Source, Tag, TagFilter};
-use crate::buffer::{Aliased, space_in};
-use crate::engine::{Engine, Subject};
-use crate::protocol::{Mode, OperationId, Site, Tenure};
-use crate::{Buffer, BufferMut, Error, Result};
+use super::request::OnStart;
+use super::{Comm, Request};
+use crate::collective::Collective;
+use crate::core::{Kind, RequestId, Site};
+use crate::raw::Engine;
+use crate::{Buffer, BufferMut, Error, Rank, Result, Source, Tag, TagFilter};
 
 /// Starts requests that borrow their buffers, and are all over when [`Comm::scope`] returns.
 #[derive(Debug)]
@@ -24,8 +24,8 @@ pub struct Scope<'scope, 'env: 'scope> {
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
-/// Operations that may not have been released yet. There is room for a 3D stencil's.
-type Started = RefCell<SmallVec<[OperationId; 16]>>;
+/// Requests that may not have been released yet. There is room for a 3D stencil's.
+type Started = RefCell<SmallVec<[RequestId; 16]>>;
 
 impl Comm {
     /// Runs `body`, and then waits for the requests that it started and did not wait for.
@@ -89,10 +89,10 @@ impl Comm {
         let end = End { comm: self, started: Started::default() };
         let scope = Scope { comm: self, started: &end.started, lifetimes: PhantomData };
         let result = body(&scope)?;
-        scope.wait()?;
         if !end.started.borrow().is_empty() {
-            let mut engine = self.endpoint.engine()?;
-            end.started.borrow_mut().drain(..).for_each(|id| drop(engine.protocol.collect(id)));
+            let mut engine = self.lock()?;
+            engine.wait_for_all(&end.started.borrow())?;
+            end.started.borrow_mut().drain(..).for_each(|id| drop(engine.collect(id)));
         }
         Ok(result)
     }
@@ -100,6 +100,7 @@ impl Comm {
 
 impl<'scope> Scope<'scope, '_> {
     /// Starts a [`Comm::send`].
+    #[inline]
     #[track_caller]
     pub fn send<B: Buffer + ?Sized>(
         &'scope self,
@@ -107,7 +108,7 @@ impl<'scope> Scope<'scope, '_> {
         tag: Tag,
         buffer: &'scope B,
     ) -> Result<Request<'scope, &'scope B>> {
-        self.start_send((to.into(), tag), buffer, Mode::Standard, Location::caller())
+        self.start_send((Kind::Send, to.into(), tag), buffer, Location::caller())
     }
 
     /// Starts a [`Comm::send_synchronous`].
@@ -118,10 +119,11 @@ impl<'scope> Scope<'scope, '_> {
         tag: Tag,
         buffer: &'scope B,
     ) -> Result<Request<'scope, &'scope B>> {
-        self.start_send((to.into(), tag), buffer, Mode::Synchronous, Location::caller())
+        self.start_send((Kind::SynchronousSend, to.into(), tag), buffer, Location::caller())
     }
 
     /// Starts a [`Comm::recv`].
+    #[inline]
     #[track_caller]
     pub fn recv<B: BufferMut + ?Sized>(
         &'scope self,
@@ -130,6 +132,33 @@ impl<'scope> Scope<'scope, '_> {
         buffer: &'scope mut B,
     ) -> Result<Request<'scope, &'scope mut B>> {
         self.start_recv(from.into(), tag.into(), buffer, Location::caller())
+    }
+
+    /// Starts a [collective](crate::collective), as [`Comm::start`] does, on buffers that it borrows.
+    ///
+    /// ```
+    /// # use farside_msgpass::{Comm, Node, Sum, collective};
+    /// # let node = Node::from_env_or_spawn(2)?;
+    /// # let world = Comm::world(&node)?;
+    /// let mut norms = [1.0, 2.0];
+    /// world.scope(|scope| {
+    ///     _ = scope.start(collective::allreduce(&mut norms, Sum))?;
+    ///     Ok(()) // Any other work.
+    /// })?;
+    /// assert_eq!(norms, [2.0, 4.0]);
+    /// # node.wait_for_copies(std::time::Duration::from_secs(10))?;
+    /// # Ok::<_, farside_msgpass::Error>(())
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn start<C>(&'scope self, collective: C) -> Result<Request<'scope, C::Buffers>>
+    where
+        C: Collective + Send + 'scope,
+    {
+        // SAFETY: what it borrows lasts until the scope's end, which releases the request.
+        unsafe {
+            Request::collective(self.comm, (collective, Location::caller()), Some(self.note()))
+        }
     }
 
     /// Moves requests on, without waiting. True if anything moved.
@@ -141,19 +170,18 @@ impl<'scope> Scope<'scope, '_> {
         self.comm.endpoint.progress()
     }
 
+    #[inline(always)]
     pub(super) fn start_send<B: Buffer + ?Sized>(
         &'scope self,
-        address: (Rank, Tag),
+        what: (Kind, Rank, Tag),
         buffer: &'scope B,
-        mode: Mode,
         site: Site,
     ) -> Result<Request<'scope, &'scope B>> {
-        let holding = Holding { comm: self.comm, buffer: Aliased::new(buffer), hand_over: None };
-        let note = |engine: &Engine, id| self.note(engine, id);
-        // SAFETY: the buffer is borrowed until the scope's end, which releases the operation.
-        unsafe { holding.send(|buffer| *buffer, address, (mode, site), note, |error, _| error) }
+        // SAFETY: the buffer is borrowed until the scope's end, which releases the request.
+        unsafe { Request::send_borrowed(self.comm, what, (buffer, site), self.note()) }
     }
 
+    #[inline(always)]
     pub(super) fn start_recv<B: BufferMut + ?Sized>(
         &'scope self,
         from: Source,
@@ -161,33 +189,30 @@ impl<'scope> Scope<'scope, '_> {
         buffer: &'scope mut B,
         site: Site,
     ) -> Result<Request<'scope, &'scope mut B>> {
-        let mut buffer = Aliased::new(buffer);
-        // SAFETY: as in `start_send`. The request gives the borrow back only after the release.
-        let space = unsafe { space_in(*buffer.get_mut(), Tenure::Borrowed) };
-        let holding = Holding { comm: self.comm, buffer, hand_over: None };
-        holding.receive((from, tag), space, site, |engine, id| self.note(engine, id))
+        // SAFETY: as in `start_send`.
+        unsafe { Request::receive_borrowed(self.comm, (from, tag), (buffer, site), self.note()) }
     }
 
-    #[inline]
-    fn note(&self, engine: &Engine, id: OperationId) {
-        let mut started = self.started.borrow_mut();
-        if started.len() == started.capacity() {
-            started.retain(|id| engine.protocol.operation(*id).is_some());
-            let live = started.len();
-            started.reserve(live);
+    #[inline(always)]
+    fn note(&self) -> impl OnStart {
+        #[cold]
+        fn make_room(started: &mut SmallVec<[RequestId; 16]>, engine: &Engine) {
+            started.retain(|id| engine.protocol.request(*id).is_some());
+            started.reserve(started.len());
         }
-        started.push(id);
+
+        |engine: &Engine, id| {
+            let mut started = self.started.borrow_mut();
+            if started.len() == started.capacity() {
+                make_room(&mut started, engine);
+            }
+            started.push(id);
+        }
     }
 
-    /// Waits until all that was started has succeeded.
+    /// Waits until all that was started is complete.
     pub(super) fn wait(&self) -> Result<()> {
-        let started = self.started.borrow();
-        if started.is_empty() {
-            return Ok(());
-        }
-        let mut engine = self.comm.endpoint.engine()?;
-        let mut deadline = engine.deadline;
-        engine.wait_for_all(&started, (&mut deadline, Subject::All(&started)), |_| Ok(()))
+        self.comm.lock()?.wait_for_all(&self.started.borrow())
     }
 }
 
@@ -199,12 +224,12 @@ struct End<'a> {
 
 impl Drop for End<'_> {
     fn drop(&mut self) {
-        // In a forked child nothing is lent: its parent's operations have its parent's buffers.
-        let is_ours = || !self.comm.endpoint.served().origin().is_inherited();
-        while !self.started.get_mut().is_empty() && is_ours() {
-            match self.comm.endpoint.served().borrow_mut() {
+        // In a forked child nothing is lent: its parent's requests have its parent's buffers.
+        let endpoint = &self.comm.endpoint.raw;
+        while !self.started.get_mut().is_empty() && !endpoint.is_inherited() {
+            match endpoint.lock_as_it_is() {
                 Some(mut engine) => engine.withdraw_all(&self.started.take()),
-                // Another thread is misusing a related communicator. Nothing can be done without it.
+                // The lock cannot be taken from another thread, and has said why.
                 None => thread::sleep(Duration::from_millis(1)),
             }
         }

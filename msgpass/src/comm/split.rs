@@ -6,9 +6,10 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use nix::unistd::gethostname;
 
-use super::{Comm, Lease, Roster};
+use super::Comm;
 use crate::collective::{Call, separate};
-use crate::matching::Context;
+use crate::core::Context;
+use crate::raw::{Communicator, ContextGuard};
 use crate::schedule::plan;
 use crate::topology::Topology;
 use crate::{Error, Result};
@@ -33,7 +34,7 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPI_Comm_dup")]
     pub fn duplicate(&self) -> Result<Self> {
-        self.divide("duplicate", Ok(self.whole(self.roster.topology.clone())))
+        self.divide("duplicate", Ok(self.whole(self.communicator.topology.clone())))
     }
 
     /// As [`duplicate`](Self::duplicate), but its collectives do not check their arguments across
@@ -45,7 +46,7 @@ impl Comm {
     /// wrong results, or a wait that ends only at the deadline or as a deadlock.
     #[track_caller]
     pub fn duplicate_unchecked(&self) -> Result<Self> {
-        let part = Part { is_checked: false, ..self.whole(self.roster.topology.clone()) };
+        let part = Part { is_checked: false, ..self.whole(self.communicator.topology.clone()) };
         self.divide("duplicate_unchecked", Ok(part))
     }
 
@@ -93,19 +94,20 @@ impl Comm {
     /// An error in `part` fails the call on every rank.
     #[track_caller]
     pub(super) fn divide(&self, name: &'static str, part: Result<Part>) -> Result<Self> {
-        let mut engine = self.endpoint.engine()?;
+        let mut engine = self.lock()?;
         // Each rank picks its own number, and it is open before anyone learns of it.
-        let inbox = self.endpoint.facts.inbox.clone();
-        let lease = engine.protocol.open_context().map(|context| Lease { context, inbox });
-        let (sequence, us) = (engine.protocol.round(self.roster.context), engine.us);
+        let commands = self.endpoint.raw.commands.clone();
+        let guard =
+            engine.protocol.open_context().map(|context| ContextGuard { context, commands });
+        let (sequence, us) = (engine.protocol.next_round(self.communicator.context), engine.us);
         drop(engine);
 
-        let (part, lease) = match (part, lease.ok_or_else(too_many_communicators)) {
-            (Ok(part), Ok(lease)) => (part, lease),
+        let (part, guard) = match (part, guard.ok_or_else(too_many_communicators)) {
+            (Ok(part), Ok(guard)) => (part, guard),
             (Err(error), _) | (_, Err(error)) => return Err(self.fail(name, error)),
         };
         let color = part.color.map_or(0, i64::from);
-        let ours = [color, part.key, lease.context.0.into(), part.digest.cast_signed()];
+        let ours = [color, part.key, guard.context.0.into(), part.digest.cast_signed()];
         let all = self.allgather_one(name, ours)?;
         if let Some(other) = all.iter().position(|&[.., digest]| digest != all[0][3]) {
             return Err(Error::Misuse(format!(
@@ -113,21 +115,21 @@ impl Comm {
             )));
         }
 
-        let mut members: Vec<_> = (self.roster.members().zip(all))
+        let mut members: Vec<_> = (self.communicator.members().zip(all))
             .filter(|&(_, [theirs, ..])| theirs == color)
             .map(|((member, _), [_, key, context, _])| (key, (member, Context(context as u32))))
             .collect();
         members.sort_by_key(|&(key, _)| key);
         let members = members.into_iter().map(|(_, member)| member).collect();
         let name = match part.color {
-            Some(color) => format!("{}/{name} {sequence}, color {color}", self.roster.name),
-            None => format!("{}/{name} {sequence}", self.roster.name),
+            Some(color) => format!("{}/{name} {sequence}, color {color}", self.communicator.name),
+            None => format!("{}/{name} {sequence}", self.communicator.name),
         };
-        let mut roster = Roster::new(name, members, us, self.endpoint.members().len());
-        (roster.is_checked, roster.topology) = (part.is_checked, part.topology);
-        let roster = Arc::new(roster);
-        self.endpoint.engine()?.rosters.insert(roster.context, roster.clone());
-        Ok(Self { roster, lease: Arc::new(lease), endpoint: self.endpoint.share() })
+        let mut communicator = Communicator::new(name, members, us, self.endpoint.members().len());
+        (communicator.is_checked, communicator.topology) = (part.is_checked, part.topology);
+        let communicator = Arc::new(communicator);
+        self.lock()?.communicators.insert(communicator.context, communicator.clone());
+        Ok(Self { communicator, context: Arc::new(guard), endpoint: self.endpoint.share() })
     }
 
     /// Every rank's value. No rank gets past this alone, even if the communicator is unchecked.

@@ -65,7 +65,7 @@ impl Comm {
     /// Our neighbours, if this communicator is a grid or a graph.
     #[doc(alias = "MPI_Topo_test")]
     pub fn topology(&self) -> Option<&Topology> {
-        self.roster.topology.as_ref()
+        self.communicator.topology.as_ref()
     }
 
     /// The grid of a communicator that [`cartesian`](Self::cartesian) or

@@ -7,16 +7,14 @@ use farside_fabric::internal::job::PeerMap;
 use farside_fabric::internal::progress::Interest;
 use farside_fabric::internal::transport::{RdmaTransport, ShmTransport, TcpTransport};
 
-use super::handler::{Handler, Handlers};
-use crate::engine::Engine;
-use crate::protocol::{Limits, Session};
-use crate::routes::Route;
+use crate::core::{Limits, Port, Route, Session, TransportIndex};
+use crate::raw::{Connections, Engine, Handler, Handlers};
 use crate::transport::{Bulk, FramesOnly, Loopback, Transport, TransportError};
-use crate::{Deadline, Driver, Endpoint, Error, HandlerId, Message, Node, NodeId, Peer, Result};
+use crate::{Deadline, Driver, Endpoint, Error, HandlerId, Message, Node, Peer, Result};
 
 const MIN_FRAME: usize = 64;
 
-type Factory = Box<dyn FnOnce(&Node) -> Result<Box<dyn Bulk>, TransportError> + Send>;
+type Factory = Box<dyn FnOnce(&Node) -> Result<Box<dyn Port>, TransportError> + Send>;
 
 /// Handlers and settings for an [`Endpoint`].
 #[must_use]
@@ -36,8 +34,9 @@ impl EndpointBuilder {
 
     /// Runs `handler` for each active message that is sent to `id` here.
     ///
-    /// It runs on the thread that used the endpoint last, whenever that thread waits in Farside,
-    /// or on the thread behind a [`Handle`](crate::Handle). It must not block.
+    /// It runs on a thread that is in a call on the endpoint, on the one that used it last whenever
+    /// that waits in Farside, or on the thread behind a [`Handle`](crate::Handle). Handlers run one
+    /// at a time, and must not block.
     ///
     /// If it fails or panics, the next [`Endpoint::progress`],
     /// [`Endpoint::wait_until`] or [`Endpoint::close`] says so.
@@ -130,12 +129,11 @@ fn make_transports(
     allowed.into_iter().filter_map(|position| factories[position].take()).map(make).collect()
 }
 
-/// Gives the transports in use, a session for each member, and one that has other members than we.
 fn connect(
     wire_up: &mut WireUp<'_>,
     mut allowed: Vec<Route>,
     ours: Vec<u16>,
-) -> Result<(Vec<Route>, PeerMap<Session>, Option<NodeId>)> {
+) -> Result<Connections> {
     let membership = wire_up.membership();
     let ids = |handlers: Vec<u16>| handlers.into_iter().map(HandlerId).collect();
     let mut sessions = PeerMap::default();
@@ -147,18 +145,18 @@ fn connect(
             .map(|it| (it.name.as_str(), &mut *it.transport as &mut dyn Transport));
         let chosen = wire_up.connect(peer, transports)?;
         let transport = &allowed[chosen].transport;
-        let way = (chosen, transport.frame_limit());
-        let copied = transport.eager_limit();
-        let limits = Limits { copied, eager: copied.min(Limits::USUAL.eager), ..Limits::USUAL };
+        let way = (TransportIndex(chosen as u32), transport.frame_limit());
+        let limits = Limits::new(transport.eager_limit());
         sessions.insert(peer.id(), Session::new(peer, way, limits, ids(handlers)));
     }
 
     // A transport that no peer uses is not worth polling.
     let mut routes = Vec::new();
-    for (position, route) in allowed.into_iter().enumerate() {
-        let mut users = sessions.iter_mut().filter(|user| user.link.route == position).peekable();
+    for (index, route) in (0..).map(TransportIndex).zip(allowed) {
+        let connections = sessions.iter_mut().map(|session| &mut session.connection);
+        let mut users = connections.filter(|user| user.transport == index).peekable();
         if users.peek().is_some() {
-            users.for_each(|user| user.link.route = routes.len());
+            users.for_each(|user| user.transport = TransportIndex(routes.len() as u32));
             if let Some(descriptor) = route.transport.descriptor() {
                 membership.poller().watch(descriptor, Interest::Read)?;
             }
@@ -168,10 +166,9 @@ fn connect(
 
     let us = membership.node().as_peer();
     let transport = Box::new(FramesOnly(Loopback::default()));
-    let way = (routes.len(), transport.frame_limit());
-    sessions.insert(us.id(), Session::new(us, way, Limits::OWN, ids(ours)));
+    sessions.insert(us.id(), Session::own(us, TransportIndex(routes.len() as u32), ids(ours)));
     routes.push(Route { name: Loopback::NAME.to_owned(), transport });
-    Ok((routes, sessions, odd_member))
+    Ok(Connections { routes, sessions, odd_member })
 }
 
 impl fmt::Debug for EndpointBuilder {

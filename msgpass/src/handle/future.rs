@@ -2,20 +2,19 @@
 
 use std::fmt;
 use std::future::{Future, poll_fn};
-use std::marker::PhantomData;
 use std::pin::Pin;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use farside_fabric::internal::process::check_origin;
 
 use super::Handle;
-use super::promise::{Delivery, Promise, State};
-use crate::buffer::{Keep, unpack};
+use crate::data::KeepAlive;
+use crate::raw::{Fulfilment, Promise};
 use crate::{Deadline, Failed, Result, Status};
 
-/// A send or receive that a [`Handle`] has started. It gives the buffer back when it is complete.
+/// A send, receive or collective that a [`Handle`] has started. It gives the buffer back when it is complete.
 ///
 /// It may be dropped at any moment, as by `select!`. A send then goes on by itself and arrives
 /// whole. A receive leaves its message to the next, even if it had already arrived. That costs a copy,
@@ -26,14 +25,19 @@ pub struct RequestFuture<B> {
     /// `None` once the result has been given.
     promise: Option<Arc<Promise>>,
     handle: Handle,
-    /// The status of a send.
-    sent: Option<Status>,
-    buffer: PhantomData<fn() -> B>,
+    /// Unless it is a receive's, which comes with its message.
+    status: Option<Status>,
+    unpack: fn(Option<KeepAlive>) -> B,
 }
 
 impl<B> RequestFuture<B> {
-    pub(super) fn new(handle: Handle, promise: Arc<Promise>, sent: Option<Status>) -> Self {
-        Self { promise: Some(promise), handle, sent, buffer: PhantomData }
+    pub(super) fn new(
+        handle: Handle,
+        promise: Arc<Promise>,
+        status: Option<Status>,
+        unpack: fn(Option<KeepAlive>) -> B,
+    ) -> Self {
+        Self { promise: Some(promise), handle, status, unpack }
     }
 
     fn promise(&self) -> &Arc<Promise> {
@@ -58,49 +62,32 @@ impl<B: 'static> RequestFuture<B> {
         deadline: impl Into<Deadline>,
     ) -> Result<(B, Status), Failed<B>> {
         self.check_origin()?;
-        let (promise, is_pending) = (self.promise().clone(), |it: &mut State| it.result.is_none());
         let patience = deadline.into().remaining(Instant::now());
-        let (mut state, _) =
-            (promise.settled.wait_timeout_while(promise.state(), patience, is_pending))
-                .unwrap_or_else(PoisonError::into_inner);
-        if state.result.is_none() {
-            let theirs = promise.clone();
-            self.handle.0.inbox.push(move |engine| engine.time_out_promise(&theirs));
-            state = (promise.settled.wait_while(state, is_pending))
-                .unwrap_or_else(PoisonError::into_inner);
-        }
-        self.deliver(state.result.take().expect("it is settled"))
+        self.deliver(self.promise().wait(&self.handle.0.commands, patience))
     }
 
     fn poll_or_reclaim(&mut self, context: &Context<'_>) -> Poll<Result<(B, Status), Failed<B>>> {
         self.check_origin()?;
-        let mut state = self.promise().state();
-        let Some(result) = state.result.take() else {
-            state.waker = Some(context.waker().clone());
-            return Poll::Pending;
-        };
-        drop(state);
-        Poll::Ready(self.deliver(result))
+        self.promise().poll(context.waker()).map(|outcome| self.deliver(outcome))
     }
 
     fn check_origin(&self) -> Result<(), Failed<B>> {
-        check_origin(self.handle.0.inbox.origin)
+        check_origin(self.handle.0.commands.origin)
             .map_err(|it| Failed { error: it.into(), buffer: None })
     }
 
     fn deliver(
         &mut self,
-        result: Result<Delivery, Failed<Keep>>,
+        outcome: Result<Fulfilment, Failed<KeepAlive>>,
     ) -> Result<(B, Status), Failed<B>> {
         self.promise = None;
-        let Delivery { buffer, message } = result.map_err(|Failed { error, buffer }| Failed {
-            error,
-            buffer: buffer.map(|keep| unpack(Some(keep))),
-        })?;
-        let received = || self.handle.0.roster.status(message.map(|it| it.0));
-        match self.sent.map_or_else(received, Ok) {
-            Ok(status) => Ok((unpack(buffer), status)),
-            Err(error) => Err(Failed { error, buffer: Some(unpack(buffer)) }),
+        let (receipt, buffer) = outcome
+            .map_err(|it| Failed::new(it.error, it.buffer.map(KeepAlive::into_inner)))?
+            .into_parts();
+        let received = || self.handle.0.communicator.received(receipt.expect("it is a receive"));
+        match (self.status.map_or_else(received, Ok), (self.unpack)(buffer)) {
+            (Ok(status), buffer) => Ok((buffer, status)),
+            (Err(error), buffer) => Err(Failed::new(error, Some(buffer))),
         }
     }
 }
@@ -115,14 +102,9 @@ impl<B: 'static> Future for RequestFuture<B> {
 
 impl<B> Drop for RequestFuture<B> {
     fn drop(&mut self) {
-        if let Some(promise) = self.promise.take_if(|_| !self.handle.0.inbox.origin.is_inherited())
-        {
-            let mut state = promise.state();
-            state.is_abandoned = true;
-            let waker = state.waker.take();
-            drop(state);
-            drop(waker);
-            self.handle.0.inbox.push(move |engine| engine.abandon_promise(&promise));
+        let commands = &self.handle.0.commands;
+        if let Some(promise) = self.promise.take_if(|_| !commands.origin.is_inherited()) {
+            promise.abandon(commands);
         }
     }
 }

@@ -1,33 +1,28 @@
-//! A communicator as other threads and `async` tasks see it.
+//! A communicator as `async` tasks see it.
 
 mod future;
-mod promise;
 
 use std::panic::Location;
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
 
 use bytemuck::Pod;
 use farside_fabric::internal::process::check_origin;
 use farside_fabric::internal::progress::ProgressThread;
 pub use future::RequestFuture;
-pub(crate) use promise::Promises;
 
-use self::promise::Promise;
-use crate::buffer::{Aliased, Keep, Loan, Seal, element_of, space_for, space_in};
-use crate::comm::{Lease, Roster};
-use crate::engine::{Engine, Inbox, Subject};
-use crate::matching::Topic;
-use crate::protocol::{Envelope, Mode, OperationId, Site, Space, Tenure};
+use crate::collective::Collective;
+use crate::core::{Kind, Site, Topic};
+use crate::data::{Aliased, KeepAlive, Seal};
+use crate::raw::{self, Commands, Communicator, ContextGuard, Promise, Start};
+use crate::stall::StallReport;
 use crate::{
-    BufferMut, Comm, Error, Failed, HandlerId, OwnedBuffer, Rank, Result, Source, StallReport,
-    Status, Tag, TagFilter,
+    BufferMut, Comm, Error, HandlerId, OwnedBuffer, Rank, Result, Source, Status, Tag, TagFilter,
 };
 
-/// A way to a [`Comm`] from any thread. Its calls start at once, in order, and give futures that
+/// A way to a [`Comm`] that never blocks. Its calls start at once, in order, and give futures that
 /// need no particular runtime.
 ///
-/// While an endpoint has handles, a thread of its own serves it whenever its owner is not in a
+/// While an endpoint has handles, a thread of its own serves it whenever no other is in a
 /// call, and sleeps when there is nothing to do. Handlers may then run on that thread. The
 /// communicator stays open until its handles and their futures are gone too. Dropping the last of
 /// them [closes](Comm::close) it, which blocks until the sends that are under way are over.
@@ -50,27 +45,21 @@ pub struct Handle(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    roster: Arc<Roster>,
-    inbox: Arc<Inbox>,
-    /// Before `_attendant`, which may close the endpoint.
-    _lease: Arc<Lease>,
-    _attendant: Arc<ProgressThread>,
+    communicator: Arc<Communicator>,
+    commands: Arc<Commands>,
+    /// Before `_thread`, which may close the endpoint.
+    _context: Arc<ContextGuard>,
+    _thread: Arc<ProgressThread>,
 }
 
 impl Comm {
-    /// A handle for other threads and for `async` code.
+    /// A handle for `async` code.
     pub fn handle(&self) -> Result<Handle> {
-        let mut engine = self.endpoint.engine()?;
-        let attendant = match engine.promises.attendant.as_ref().and_then(|(it, _)| it.upgrade()) {
-            Some(running) => running,
-            None => Arc::new(ProgressThread::start(self.endpoint.served(), "farside-handles")?),
-        };
-        engine.promises.attendant = Some((Arc::downgrade(&attendant), attendant.signal().clone()));
         Ok(Handle(Arc::new(Shared {
-            roster: self.roster.clone(),
-            inbox: self.endpoint.facts.inbox.clone(),
-            _lease: self.lease.clone(),
-            _attendant: attendant,
+            communicator: self.communicator.clone(),
+            commands: self.endpoint.raw.commands.clone(),
+            _context: self.context.clone(),
+            _thread: self.endpoint.raw.progress_thread()?,
         })))
     }
 }
@@ -78,12 +67,12 @@ impl Comm {
 impl Handle {
     /// Our rank.
     pub fn rank(&self) -> Rank {
-        self.0.roster.rank
+        self.0.communicator.rank
     }
 
     /// The number of ranks.
     pub fn size(&self) -> u32 {
-        self.0.roster.size()
+        self.0.communicator.size()
     }
 
     /// Starts a [`Comm::send`].
@@ -94,7 +83,7 @@ impl Handle {
         tag: Tag,
         buffer: B,
     ) -> RequestFuture<B> {
-        self.start_send(to.into(), (tag, None), buffer, Mode::Standard, Location::caller())
+        self.start_send((Kind::Send, to.into(), Topic::Tag(tag)), buffer, Location::caller())
     }
 
     /// Starts a [`Comm::send_synchronous`].
@@ -105,7 +94,11 @@ impl Handle {
         tag: Tag,
         buffer: B,
     ) -> RequestFuture<B> {
-        self.start_send(to.into(), (tag, None), buffer, Mode::Synchronous, Location::caller())
+        self.start_send(
+            (Kind::SynchronousSend, to.into(), Topic::Tag(tag)),
+            buffer,
+            Location::caller(),
+        )
     }
 
     /// Starts an [`Endpoint::send`](crate::Endpoint::send) of an active message. The tag in its
@@ -117,8 +110,7 @@ impl Handle {
         handler: HandlerId,
         buffer: B,
     ) -> RequestFuture<B> {
-        let about = (Tag(handler.0.into()), Some(handler));
-        self.start_send(to.into(), about, buffer, Mode::Standard, Location::caller())
+        self.start_send((Kind::Send, to.into(), Topic::Active(handler)), buffer, Location::caller())
     }
 
     /// Starts a [`Comm::recv`].
@@ -129,11 +121,11 @@ impl Handle {
         tag: impl Into<TagFilter>,
         buffer: B,
     ) -> RequestFuture<B> {
-        let mut buffer = Aliased::new(buffer);
-        // SAFETY: the operation is given the buffer, and keeps it until it is released.
-        let space = unsafe { space_in(buffer.get_mut(), Tenure::Owned) };
-        let keep = Some(buffer.into_keep());
-        self.start_recv((from.into(), tag.into()), space, keep, Location::caller())
+        let (from, tag) = (from.into(), tag.into());
+        match self.0.communicator.pattern(from, tag) {
+            Some(it) => self.launch(Start::receive(it, buffer), None, Location::caller()),
+            None => self.ready(self.0.communicator.from_nobody(from, tag), buffer),
+        }
     }
 
     /// Starts a [`Comm::recv_vec`].
@@ -143,76 +135,85 @@ impl Handle {
         from: impl Into<Source>,
         tag: impl Into<TagFilter>,
     ) -> RequestFuture<Vec<T>> {
-        self.start_recv((from.into(), tag.into()), space_for::<T>(), None, Location::caller())
+        let (from, tag) = (from.into(), tag.into());
+        let Some(pattern) = self.0.communicator.pattern(from, tag) else {
+            return self.ready(self.0.communicator.from_nobody(from, tag), Vec::new());
+        };
+        let promise =
+            Promise::start(&self.0.commands, Start::receive_vec::<T>(pattern), Location::caller());
+        // An empty message may have needed no vector.
+        let unpack = |vector: Option<_>| vector.map(KeepAlive::into_inner).unwrap_or_default();
+        RequestFuture::new(self.clone(), promise, None, unpack)
     }
 
-    /// As [`Endpoint::stall_report`](crate::Endpoint::stall_report). It blocks, and works while the
-    /// endpoint's own thread is stuck in a call.
+    /// Starts a [collective](crate::collective), as [`Comm::start`] does. If the future is dropped
+    /// before it is complete, the collective fails at the ranks that still wait for this one.
+    ///
+    /// ```
+    /// # use farside_msgpass::{Comm, Node, Result, Sum, collective};
+    /// # #[tokio::main] async fn main() -> Result<()> {
+    /// # let node = Node::from_env_or_spawn(2)?;
+    /// let world = Comm::world(&node)?.handle()?;
+    /// let (total, _status) = world.start(collective::allreduce([20, 1], Sum)).await?;
+    /// assert_eq!(total, [40, 2]);
+    /// # Ok(node.wait_for_copies(std::time::Duration::from_secs(10))?)
+    /// # }
+    /// ```
+    #[track_caller]
+    pub fn start<C>(&self, collective: C) -> RequestFuture<C::Buffers>
+    where
+        C: Collective<Buffers: Send> + Send + 'static,
+    {
+        let start = Start::collective(self.0.communicator.clone(), collective);
+        self.launch(start, Some(self.0.communicator.sent(Tag(0), 0)), Location::caller())
+    }
+
+    /// As [`Endpoint::stall_report`](crate::Endpoint::stall_report). It blocks, and works while
+    /// other threads are stuck in calls.
     pub fn stall_report(&self) -> Result<StallReport> {
-        check_origin(self.0.inbox.origin)?;
+        check_origin(self.0.commands.origin)?;
         let (answer, answered) = mpsc::channel();
-        self.0.inbox.push(move |engine| {
-            let pending: Vec<_> = engine.protocol.pending().map(|(id, _)| id).collect();
-            drop(answer.send(engine.report_on_request(Subject::All(&pending), Instant::now())));
-        });
+        self.0.commands.push(move |engine| drop(answer.send(raw::report_on_request(engine))));
         answered.recv().map_err(|_| Error::Misuse("a transport has panicked".to_owned()))
     }
 
     fn start_send<B: OwnedBuffer>(
         &self,
-        to: Rank,
-        (tag, handler): (Tag, Option<HandlerId>),
+        (kind, to, topic): (Kind, Rank, Topic),
         buffer: B,
-        mode: Mode,
         site: Site,
     ) -> RequestFuture<B> {
-        let status = self.0.roster.sent(tag, buffer.elements(Seal));
-        let envelope = |context| Envelope::Matched(context, Topic::Tag(tag), element_of(&buffer));
-        let address = self.0.roster.member(to).map(|(to, context)| (to, envelope(context)));
-        let mut buffer = Aliased::new(buffer);
-        // SAFETY: as in `recv`.
-        let loan = unsafe { Loan::new(buffer.get_mut()) };
-        self.start(Some(status), Some(buffer.into_keep()), move |engine| {
-            let (to, mut envelope) = address?;
-            if let Some(handler) = handler {
-                engine.protocol.sessions[to].check_handler(handler)?;
-                envelope = Envelope::Request(handler);
-            }
-            engine.check_here(to)?;
-            Ok(engine.protocol.send(to, envelope, loan, mode, site))
-        })
+        let communicator = &self.0.communicator;
+        let status = communicator.sent(Tag(topic.number()), buffer.data(Seal).len());
+        match communicator.envelope(to, topic) {
+            Some(envelope) => self.launch(Start::send(kind, envelope, buffer), Some(status), site),
+            None => self.ready(communicator.to_nobody(to).map(|()| status), buffer),
+        }
     }
 
-    fn start_recv<B>(
+    /// With no status, it is a receive.
+    fn launch<B: 'static>(
         &self,
-        (from, tag): (Source, TagFilter),
-        space: Space,
-        keep: Option<Keep>,
+        start: Start,
+        status: Option<Status>,
         site: Site,
     ) -> RequestFuture<B> {
-        let pattern = self.0.roster.pattern(from, tag);
-        self.start(None, keep, move |engine| Ok(engine.protocol.post(pattern?, space, site)))
+        RequestFuture::new(
+            self.clone(),
+            Promise::start(&self.0.commands, start, site),
+            status,
+            given,
+        )
     }
 
-    fn start<B>(
-        &self,
-        sent: Option<Status>,
-        keep: Option<Keep>,
-        start: impl FnOnce(&mut Engine) -> Result<OperationId> + Send + 'static,
-    ) -> RequestFuture<B> {
-        let promise = Arc::new(Promise::default());
-        let theirs = promise.clone();
-        self.0.inbox.push(move |engine| {
-            // Such a receive would take a message only to give it back, and at that cost a thread
-            // that had fallen behind a `select!` would never catch up.
-            if sent.is_none() && theirs.state().is_abandoned {
-                return;
-            }
-            match start(engine) {
-                Ok(id) => engine.make_promise(id, keep, theirs),
-                Err(error) => theirs.settle(Err(Failed { error, buffer: keep })),
-            }
-        });
-        RequestFuture::new(self.clone(), promise, sent)
+    /// For a call that needs no request.
+    fn ready<B: Send + 'static>(&self, outcome: Result<Status>, buffer: B) -> RequestFuture<B> {
+        let status = outcome.as_ref().ok().copied();
+        let promise = Promise::settled(outcome.map(drop), Some(Aliased::new(buffer).keep_alive()));
+        RequestFuture::new(self.clone(), promise, status, given)
     }
+}
+
+fn given<B: 'static>(buffer: Option<KeepAlive>) -> B {
+    buffer.expect("a request gives back what it was given").into_inner()
 }

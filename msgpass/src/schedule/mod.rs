@@ -14,8 +14,6 @@
 //! - Every span lies inside its operand. No step writes the input, or names our own rank.
 //! - No step reads scratch memory that an earlier one has not written, so a schedule can run again.
 
-#![forbid(unsafe_code)]
-
 mod agreement;
 mod binomial;
 mod blocks;

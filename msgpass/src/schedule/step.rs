@@ -61,8 +61,8 @@ impl Span {
     /// For a message that only says that its sender has got this far.
     pub(super) const EMPTY: Self = Self { operand: Operand::Scratch, offset: 0, length: 0 };
 
-    #[inline]
-    pub(crate) fn range(self) -> Range<usize> {
+    #[cfg(test)]
+    pub(super) fn range(self) -> Range<usize> {
         self.offset..self.offset + self.length
     }
 

@@ -23,8 +23,6 @@
 //! # }
 //! ```
 
-#![forbid(unsafe_code)]
-
 mod balance;
 mod grid;
 

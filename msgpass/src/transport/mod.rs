@@ -5,6 +5,7 @@
 //! [`EndpointBuilder::transport`](crate::EndpointBuilder::transport) or
 //! [`bulk_transport`](crate::EndpointBuilder::bulk_transport).
 
+#[allow(unsafe_code, reason = "it declines the unsafe calls of `Bulk`")]
 mod frames_only;
 mod loopback;
 

@@ -9,7 +9,7 @@ use farside_fabric::on_every_driver;
 use farside_msgpass::stall::{Activity, Finding};
 use farside_msgpass::{
     Comm, Deadline, Driver, Endpoint, Error, HandlerId, Message, Node, NodeId, Result, Source, Sum,
-    Tag,
+    Tag, ThreadLevel,
 };
 
 use crate::{A_WHILE, PATIENCE, stall, until_reported};
@@ -25,6 +25,8 @@ fn run(size: u32, driver: Driver, program: impl Fn(Comm, &Node) + Sync) {
     run_job(size, driver, |node| {
         let world = Comm::world(&node).unwrap();
         world.endpoint().set_stall_time(STALL).unwrap();
+        // The ranks are threads of one process, which has others.
+        world.endpoint().set_thread_level(ThreadLevel::Serialized).unwrap();
         program(world, &node);
     });
 }

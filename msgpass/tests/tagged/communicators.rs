@@ -145,6 +145,30 @@ fn a_communicator_can_move_from_thread_to_thread(driver: Driver) {
 }
 
 #[test]
+fn a_call_waits_while_another_thread_runs_a_condition_on_a_related_communicator() {
+    run(1, Driver::Shm, |world, _| {
+        let related = world.duplicate().unwrap();
+        let request = world.start_recv(0, Tag(0), vec![0_u8; 8]).unwrap();
+        let ((enter, entered), (release, released)) = (mpsc::channel(), mpsc::channel());
+        let intruder = thread::spawn(move || {
+            let hold = || enter.send(()).is_ok() && released.recv().is_ok();
+            related.endpoint().wait_until(PATIENCE, hold).unwrap();
+        });
+        entered.recv().unwrap();
+        thread::scope(|scope| {
+            let sender = scope.spawn(|| world.send(0, Tag(0), b"late"));
+            thread::sleep(PAUSE);
+            assert!(!sender.is_finished());
+            release.send(()).unwrap();
+            sender.join().unwrap().unwrap();
+        });
+        assert_eq!(request.wait().unwrap().1.byte_len(), 4);
+        intruder.join().unwrap();
+        exchange_with_all(&world);
+    });
+}
+
+#[test]
 fn a_newcomer_joins_a_new_communicator_and_the_old_one_goes_on() {
     let start = |id| Node::builder().alone(NodeId(id)).unwrap();
     let (founders, newcomer) = ([0, 7].map(start), start(3));

@@ -169,6 +169,7 @@ fn a_synchronous_send_to_oneself_needs_its_receive_first() {
 #[test]
 fn a_call_that_can_never_work_says_so_and_leaves_the_communicator_usable() {
     run(1, Driver::Shm, |world, _| {
+        world.endpoint().set_thread_level(farside_msgpass::ThreadLevel::Serialized).unwrap();
         assert!(matches!(world.recv_vec::<u8>(0, Tag(0)), Err(Error::Misuse(_))));
         assert!(matches!(world.probe(Source::Any, Tag(0)), Err(Error::Misuse(_))));
         for unknown in [

@@ -5,10 +5,18 @@ mod neighbors;
 mod reducing;
 mod vectors;
 
-use crate::collective::{Call, in_place};
-use crate::{Comm, Error};
+use std::panic::Location;
+
+use crate::collective::{Call, Operation, in_place};
+use crate::{Comm, Error, Result};
 
 impl Comm {
+    #[inline]
+    #[track_caller]
+    pub(super) fn run(&self, mut operation: impl Operation) -> Result<()> {
+        self.lock()?.run(&self.communicator, &mut operation, Location::caller())
+    }
+
     /// Takes our turn in a collective only to fail it, so that the other ranks learn why.
     ///
     /// A call that is two collectives must take both turns even if the first fails, since the first

@@ -3,9 +3,11 @@
 //! A layout is a `tree` of runs. `walk` lists the runs behind a part of the message, `copy` moves
 //! their bytes, and `overlap` finds out whether two of them share an element.
 
+#[allow(unsafe_code, reason = "it copies by address, so as to touch no gap")]
 mod copy;
 mod overlap;
 #[cfg(test)]
+#[allow(unsafe_code, reason = "they call the copies")]
 mod tests;
 mod tree;
 mod walk;

@@ -1,7 +1,5 @@
 //! Whether a layout names an element twice.
 
-#![forbid(unsafe_code)]
-
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 

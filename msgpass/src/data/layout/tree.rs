@@ -3,8 +3,6 @@
 //! The constructors keep three invariants. A tree whose elements follow each other is a single
 //! run. No subtree is empty. No length or position exceeds [`MAX_ELEMENTS`].
 
-#![forbid(unsafe_code)]
-
 use std::ops::Range;
 use std::sync::Arc;
 

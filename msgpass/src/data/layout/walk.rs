@@ -1,7 +1,5 @@
 //! From a range of a message's bytes to the places in the buffer that hold them.
 
-#![forbid(unsafe_code)]
-
 use std::ops::Range;
 
 use super::tree::{Form, Tree};

@@ -1,0 +1,293 @@
+//! The way of a short message: from a send to its transport, and from a transport to its receive.
+//!
+//! This is compiled once for each type of transport. So a message costs one indirect call at most,
+//! and the transport's own code sees a header of a known length.
+
+use std::fmt::Display;
+
+use super::credit::{Credit, Lane};
+use super::envelope::{ACTIVE, CLASS, COLLECTIVE, Envelope, Member, Pattern, REPLY, TAGGED};
+use super::frame::{EAGER, FORM, first_word};
+use super::request::{Kind, Owner, Receipt, RequestId, Site, State};
+use super::session::Connection;
+use super::{Context, Protocol, Topic, TransportIndex, Transports};
+use crate::data::{Data, Element};
+use crate::transport::{Bulk, Event};
+use crate::{HandlerId, Peer};
+
+/// Any transport, with the code of this file compiled for it.
+pub(crate) trait Port: Bulk {
+    /// False if it is busy, or has failed.
+    fn send_short(&mut self, to: &mut Connection, header: u64, payload: &[u8]) -> bool;
+
+    /// The same for a collective, whose header has a second word.
+    fn send_signed(&mut self, to: &mut Connection, header: (u64, u32), payload: &[u8]) -> bool;
+
+    /// The one loop by which frames arrive. It polls so many times for the first, and then takes
+    /// more for as long as they are short messages and receives stand in line for them.
+    fn deliver(
+        &mut self,
+        protocol: &mut Protocol,
+        active: &mut ActiveMessage,
+        index: TransportIndex,
+        polls: u32,
+    ) -> Delivery;
+}
+
+/// What a look at a transport came to.
+pub(crate) enum Delivery {
+    Nothing,
+    Handled,
+    /// An [`ActiveMessage`] is ready for its handler.
+    Active,
+    Trouble(Box<Trouble>),
+}
+
+pub(crate) enum Trouble {
+    /// Nothing more can be taken from this member, for this reason.
+    Broken(Member, String),
+    /// A transport has spoken of a peer that it does not serve.
+    Stranger(TransportIndex, Peer),
+}
+
+impl<T: Bulk> Port for T {
+    fn send_short(&mut self, to: &mut Connection, header: u64, payload: &[u8]) -> bool {
+        let attempt = self.try_send(to.peer, &[&header.to_le_bytes(), payload]);
+        to.note(attempt)
+    }
+
+    fn send_signed(&mut self, to: &mut Connection, header: (u64, u32), payload: &[u8]) -> bool {
+        let header = [header.0, header.1.into()].map(u64::to_le_bytes);
+        let attempt = self.try_send(to.peer, &[header.as_flattened(), payload]);
+        to.note(attempt)
+    }
+
+    fn deliver(
+        &mut self,
+        protocol: &mut Protocol,
+        active: &mut ActiveMessage,
+        index: TransportIndex,
+        mut polls: u32,
+    ) -> Delivery {
+        /// So that other transports, and whoever waits for the first of these, get their turn.
+        const BURST: u32 = 64;
+        let mut room = BURST;
+        loop {
+            let (peer, frame) = match self.poll() {
+                Some(Event::Frame(peer, frame)) => (peer, frame),
+                Some(event) => return protocol.handle_event(index, event),
+                None if room < BURST => return Delivery::Handled,
+                None if polls <= 1 => return Delivery::Nothing,
+                None => {
+                    polls -= 1;
+                    continue;
+                }
+            };
+            let Some((from, session)) = protocol.sessions.served_by(index, peer.id()) else {
+                return stranger(index, peer);
+            };
+            session.connection.counters.frames_received.add(1);
+            let (header, payload) = frame.split_first_chunk().unwrap_or((&[0; 8], &[]));
+            let word = u64::from_le_bytes(*header);
+            let envelope = Envelope::from_header(from, word, 0);
+            match (word & FORM, word & CLASS) {
+                (EAGER, TAGGED) => {
+                    protocol.receive_eager(envelope, Element::from_bits(word as u8), payload);
+                }
+                (EAGER, ACTIVE | REPLY) => {
+                    active.fill(envelope, payload);
+                    return Delivery::Active;
+                }
+                _ => {
+                    return match protocol.handle_frame(from, frame, active) {
+                        Ok(false) => Delivery::Handled,
+                        Ok(true) => Delivery::Active,
+                        Err(malformed) => broken(from, &malformed),
+                    };
+                }
+            }
+            room -= 1;
+            if room == 0 || !protocol.posted.has_a_line() {
+                return Delivery::Handled;
+            }
+        }
+    }
+}
+
+/// Whether a new receive found its message waiting. If so, a flush must follow.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Posting {
+    Waits,
+    Matched,
+}
+
+impl Protocol {
+    /// Sends a message as one frame, now, if nothing stands in the way. It needs no request.
+    #[inline(always)]
+    pub(crate) fn try_send_eager(
+        &mut self,
+        transports: &mut Transports,
+        envelope: Envelope,
+        data: &Data<'_>,
+    ) -> bool {
+        let (session, lane) = (&mut self.sessions[envelope.member()], Lane::of(envelope));
+        let cost = match envelope.class() {
+            REPLY => Credit::default(),
+            _ => Credit::eager(lane, data.len()),
+        };
+        // A session that is not due has nothing queued that this would overtake, or has no credit.
+        if session.is_due || data.len() >= session.connection.short {
+            return false;
+        }
+        let credit = &mut session.lanes[lane as usize].credit;
+        let (Some(rest), Some(payload)) = (credit.less(cost), data.bytes(0..data.len())) else {
+            return false;
+        };
+        let (to, header) = (&mut session.connection, first_word(EAGER, envelope, data.element()));
+        let transport = &mut transports[to.transport];
+        *credit = rest;
+        let is_sent = match envelope.class() {
+            COLLECTIVE => transport.send_signed(to, (header, envelope.signature()), payload),
+            _ => transport.send_short(to, header, payload),
+        };
+        if !is_sent {
+            *credit = credit.plus(cost);
+        }
+        is_sent
+    }
+
+    /// Sends a reply of any length, or queues it. A flush must follow.
+    #[inline(always)]
+    pub(crate) fn reply(
+        &mut self,
+        transports: &mut Transports,
+        (to, handler): (Member, HandlerId),
+        data: &Data<'_>,
+    ) {
+        let envelope = Envelope::new(to, Context::FIRST, Topic::Reply(handler));
+        if !self.try_send_eager(transports, envelope, data) {
+            self.sessions.touch(to).queue_message(envelope, data);
+        }
+    }
+
+    /// Starts a receive.
+    #[inline(always)]
+    pub(crate) fn post(
+        &mut self,
+        (kind, pattern): (Kind, Pattern),
+        data: Data<'static>,
+        site: Site,
+    ) -> (RequestId, Posting) {
+        let id = self.requests.insert((kind, pattern), data, self.order.advance(), site);
+        if self.contexts.has_messages() && self.take_queued(id.slot()) {
+            return (id, Posting::Matched);
+        }
+        self.posted.push(&mut self.requests, id.slot());
+        (id, Posting::Waits)
+    }
+
+    /// Gives a message that came in one frame to the earliest receive, or else queues it.
+    #[inline(always)]
+    pub(super) fn receive_eager(&mut self, envelope: Envelope, element: Element, payload: &[u8]) {
+        let (length, lane) = (payload.len(), Lane::of(envelope));
+        match self.posted.take(&mut self.requests, envelope) {
+            Some((slot, receive)) if receive.holds(length, element) => {
+                receive.note(Receipt { envelope, element, length, order: self.order.advance() });
+                receive.state = State::Complete;
+                self.outcomes += 1;
+                let has_an_owner = receive.owner != Owner::CALLER;
+                receive.data.unpack(0, payload);
+                if has_an_owner {
+                    self.tell_owner(slot);
+                }
+                self.sessions.repay(envelope.member(), lane, Credit::eager(lane, length));
+            }
+            taken => {
+                let slot = taken.map(|(slot, _)| slot);
+                self.fit_or_queue(slot, (envelope, element), payload);
+            }
+        }
+    }
+
+    /// Releases a request if it is complete and its caller has the buffer. Gives its message.
+    #[inline(always)]
+    pub(crate) fn try_collect(&mut self, id: RequestId) -> Option<Receipt> {
+        let request = self.requests.get(id)?;
+        let receipt = (request.state == State::Complete && request.cold.is_none())
+            .then(|| request.receipt())?;
+        self.requests.remove(id.slot());
+        Some(receipt)
+    }
+
+    /// For one that is not a frame.
+    #[inline(never)]
+    fn handle_event(&mut self, index: TransportIndex, event: Event<'_>) -> Delivery {
+        let (Event::Failed(peer, _) | Event::Finished(peer, ..)) = event else {
+            return Delivery::Handled;
+        };
+        let Some((member, _)) = self.sessions.served_by(index, peer.id()) else {
+            return stranger(index, peer);
+        };
+        match event {
+            Event::Failed(_, error) => return broken(member, &error),
+            Event::Finished(_, token, result) => self.handle_bulk_end(member, token, result),
+            _ => {}
+        }
+        Delivery::Handled
+    }
+}
+
+#[cold]
+fn broken(member: Member, cause: &dyn Display) -> Delivery {
+    Delivery::Trouble(Box::new(Trouble::Broken(member, cause.to_string())))
+}
+
+#[cold]
+fn stranger(index: TransportIndex, peer: Peer) -> Delivery {
+    Delivery::Trouble(Box::new(Trouble::Stranger(index, peer)))
+}
+
+/// An active message or a reply, copied out of its frame so that its handler can use the transport.
+#[derive(Debug)]
+pub(crate) struct ActiveMessage {
+    pub(crate) envelope: Envelope,
+    length: usize,
+    /// At least `length` bytes.
+    buffer: Vec<u8>,
+}
+
+impl ActiveMessage {
+    /// What the buffer keeps after a long message.
+    const KEPT: usize = 64 << 10;
+
+    pub(crate) fn new() -> Self {
+        Self { envelope: Envelope::from_header(Member(0), 0, 0), length: 0, buffer: vec![0; 256] }
+    }
+
+    #[inline(always)]
+    pub(crate) fn payload(&self) -> &[u8] {
+        &self.buffer[..self.length]
+    }
+
+    #[inline(always)]
+    pub(super) fn fill(&mut self, envelope: Envelope, payload: &[u8]) {
+        (self.envelope, self.length) = (envelope, payload.len());
+        match self.buffer.get_mut(..payload.len()) {
+            Some(room) => Data::new_mut(room).unpack(0, payload),
+            None => self.adopt(envelope, payload.to_vec()),
+        }
+    }
+
+    #[cold]
+    pub(super) fn adopt(&mut self, envelope: Envelope, payload: Vec<u8>) {
+        *self = Self { envelope, length: payload.len(), buffer: payload };
+    }
+
+    /// For when its handler has returned.
+    #[inline(always)]
+    pub(crate) fn trim(&mut self) {
+        if self.length > Self::KEPT {
+            *self = Self::new();
+        }
+    }
+}

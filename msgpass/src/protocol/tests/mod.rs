@@ -1,7 +1,0 @@
-//! The protocol on a simulated network, and on frames that no peer would send.
-
-mod chores;
-mod frames;
-mod network;
-mod rank;
-mod simulation;

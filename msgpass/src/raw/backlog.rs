@@ -1,0 +1,103 @@
+//! Seeing off short sends that were copied, because their peer took no frames at the time.
+//!
+//! Their calls have returned, and the program may not call again for long. So a thread hands them
+//! to the transport. It has to poll for that, but leaves handlers to the program's own threads.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use farside_fabric::internal::progress::WeakBiasedLock;
+
+use super::Engine;
+
+/// It does not arm the transports, which belong to the waits, and so looks at doubling intervals.
+const FIRST_NAP: Duration = Duration::from_micros(250);
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    pub(super) engine: Option<WeakBiasedLock<Engine>>,
+    thread: Option<Thread>,
+    is_closed: Arc<AtomicBool>,
+    /// Set while that thread steps the engine.
+    pub(super) is_on_its_thread: bool,
+}
+
+/// Completes the short sends that are stuck, or with `at_once`, all that wait. True if it did any.
+pub(super) fn start(engine: &mut Engine, at_once: bool) -> bool {
+    // With no thread to be had, they go on waiting.
+    if !engine.protocol.has_stuck_sends(at_once) || engine.is_closed || !engine.backlog.wake() {
+        return false;
+    }
+    let moved = engine.protocol.start_backlogs(&mut engine.transports);
+    if moved {
+        engine.flush();
+    }
+    moved
+}
+
+impl Backlog {
+    /// False if the thread cannot be started.
+    fn wake(&mut self) -> bool {
+        if self.thread.is_none()
+            && let Some(engine) = self.engine.clone()
+        {
+            let is_closed = self.is_closed.clone();
+            let builder = thread::Builder::new().name("farside-backlog".to_owned());
+            let spawned = builder.spawn(move || run(&engine, &is_closed));
+            self.thread = spawned.ok().map(|it| it.thread().clone());
+        }
+        self.thread.as_ref().inspect(|thread| thread.unpark()).is_some()
+    }
+}
+
+impl Drop for Backlog {
+    fn drop(&mut self) {
+        // The unpark orders this before the thread's next look.
+        self.is_closed.store(true, Ordering::Relaxed);
+        self.thread.iter().for_each(Thread::unpark);
+    }
+}
+
+enum Visit {
+    Moved,
+    Stuck,
+    Done,
+}
+
+fn run(engine: &WeakBiasedLock<Engine>, is_closed: &AtomicBool) {
+    let mut nap = FIRST_NAP;
+    while !is_closed.load(Ordering::Relaxed) {
+        match engine.visit(visit) {
+            Some(Visit::Moved) => {
+                nap = FIRST_NAP;
+                thread::yield_now();
+            }
+            Some(Visit::Done) => {
+                nap = FIRST_NAP;
+                thread::park();
+            }
+            Some(Visit::Stuck) | None => {
+                thread::park_timeout(nap);
+                nap = LONGEST_NAP.min(2 * nap);
+            }
+        }
+    }
+}
+
+fn visit(engine: &mut Engine) -> Visit {
+    if !engine.protocol.has_a_backlog() {
+        return Visit::Done;
+    }
+    if engine.sleepers.has_a_waiter() {
+        return Visit::Stuck;
+    }
+    (engine.backlog.is_on_its_thread, engine.holds_commands) = (true, true);
+    // A transport's panic has been printed by its hook, and is no reason to leave the others.
+    let moved = catch_unwind(AssertUnwindSafe(|| engine.steps())).unwrap_or(false);
+    (engine.backlog.is_on_its_thread, engine.holds_commands) = (false, false);
+    if moved { Visit::Moved } else { Visit::Stuck }
+}

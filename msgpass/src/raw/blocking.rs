@@ -1,0 +1,203 @@
+//! Calls that return only when their requests are over.
+
+use bytemuck::Pod;
+
+use super::{Engine, Locked, Subject};
+use crate::core::{Allocate, Envelope, Kind, Pattern, Posting, Receipt, RequestId, Site, State};
+use crate::data::{Data, KeepAlive};
+use crate::{Deadline, Result};
+
+/// What a receive needs to make a vector that fits its message.
+pub(crate) fn allocating<T: Pod + Send>() -> (Data<'static>, Allocate) {
+    // SAFETY: a request drops its data before it gives up what it keeps alive.
+    (Data::empty::<T>(), |length| unsafe { Data::allocate::<T>(length) })
+}
+
+/// Withdraws a request unless it is forgotten.
+struct Borrow<'l, 'a>(&'l mut Locked<'a>, RequestId);
+
+impl Drop for Borrow<'_, '_> {
+    #[cold]
+    fn drop(&mut self) {
+        self.0.withdraw_all(&[self.1]);
+    }
+}
+
+impl Locked<'_> {
+    #[inline(always)]
+    pub(crate) fn send(&mut self, envelope: Envelope, data: Data<'_>, site: Site) -> Result<()> {
+        let Engine { protocol, transports, .. } = &mut **self;
+        if protocol.try_send_eager(transports, envelope, &data) {
+            return Ok(());
+        }
+        self.send_by_request((Kind::Send, envelope), data, site)
+    }
+
+    #[inline(never)]
+    pub(crate) fn send_by_request(
+        &mut self,
+        what: (Kind, Envelope),
+        data: Data<'_>,
+        site: Site,
+    ) -> Result<()> {
+        self.check_open(what.1.member())?;
+        // SAFETY: `finish` releases the request.
+        let id = self.protocol.send(what, unsafe { data.extend() }, site);
+        self.finish(id).map(drop)
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive(&mut self, from: Pattern, data: Data<'_>, site: Site) -> Result<Receipt> {
+        self.catch_up_for(from);
+        // SAFETY: the request is released below, by its collection, the borrow or `finish`.
+        let data = unsafe { data.extend() };
+        let (id, posting) = self.protocol.post((Kind::BorrowingReceive, from), data, site);
+        if posting == Posting::Waits {
+            let borrow = Borrow(self, id);
+            borrow.0.spin();
+            std::mem::forget(borrow);
+            if let Some(receipt) = self.protocol.try_collect(id) {
+                return Ok(receipt);
+            }
+        }
+        self.finish(id).map(|(receipt, _)| receipt)
+    }
+
+    /// Releases a receive that is complete, or that is within a spin. Gives its message.
+    #[inline(always)]
+    pub(crate) fn collect_soon(&mut self, id: RequestId) -> Option<Receipt> {
+        #[inline(never)]
+        fn spin(engine: &mut Locked<'_>) {
+            if !engine.refresh() {
+                engine.spin();
+            }
+        }
+
+        self.protocol.try_collect(id).or_else(|| {
+            spin(self);
+            self.protocol.try_collect(id)
+        })
+    }
+
+    pub(crate) fn receive_vec<T: Pod + Send>(
+        &mut self,
+        pattern: Pattern,
+        site: Site,
+    ) -> Result<(Vec<T>, Receipt)> {
+        self.catch_up_for(pattern);
+        let id = self.protocol.post_allocating(pattern, allocating::<T>(), site);
+        self.finish_vec(id)
+    }
+
+    pub(crate) fn receive_reserved(
+        &mut self,
+        it: Receipt,
+        data: Data<'_>,
+        site: Site,
+    ) -> Result<()> {
+        // SAFETY: `finish` releases the request.
+        let id = self.protocol.post_reserved(it, (unsafe { data.extend() }, None), site);
+        self.finish(id).map(drop)
+    }
+
+    pub(crate) fn receive_reserved_vec<T: Pod + Send>(
+        &mut self,
+        receipt: Receipt,
+        site: Site,
+    ) -> Result<Vec<T>> {
+        let (empty, allocate) = allocating::<T>();
+        let id = self.protocol.post_reserved(receipt, (empty, Some(allocate)), site);
+        self.finish_vec(id).map(|(vector, _)| vector)
+    }
+
+    /// An empty message may have needed no vector.
+    fn finish_vec<T: 'static>(&mut self, id: RequestId) -> Result<(Vec<T>, Receipt)> {
+        let (receipt, vector) = self.finish(id)?;
+        Ok((vector.map(KeepAlive::into_inner).unwrap_or_default(), receipt))
+    }
+
+    /// Waits for a request that has just been started, and releases it whatever happens.
+    #[inline(never)]
+    fn finish(&mut self, id: RequestId) -> Result<(Receipt, Option<KeepAlive>)> {
+        let borrow = Borrow(self, id);
+        borrow.0.flush();
+        borrow.0.wait_for_one(id, None)?;
+        let receipt = borrow.0.outcome(id)?;
+        std::mem::forget(borrow);
+        Ok((receipt, self.collect(id)))
+    }
+
+    /// Waits until it is over.
+    #[inline]
+    pub(crate) fn wait_for_one(
+        &mut self,
+        id: RequestId,
+        mut until: Option<Deadline>,
+    ) -> Result<()> {
+        let is_over = |engine: &mut Engine, moved| engine.is_over(id, moved).then_some(());
+        self.wait(&mut until, Subject::All(&[id]), is_over)
+    }
+
+    /// Waits until all are complete, or one has failed. Those that are released are passed over.
+    pub(crate) fn wait_for_all(&mut self, ids: &[RequestId]) -> Result<()> {
+        let (mut rest, mut setbacks) = (ids, (0, 0));
+        // The loop gives an id and not an error, which would be copied about even when absent.
+        let failed = self.wait(&mut None, Subject::All(ids), |engine, moved| {
+            let has_failed = |engine: &mut Engine, id, moved| {
+                engine.is_over(id, moved)
+                    && engine.protocol.request(id).is_some_and(|it| it.state() == State::Failed)
+            };
+            let now = (engine.protocol.failures, engine.losses.count());
+            if std::mem::replace(&mut setbacks, now) != now
+                && let Some(&id) = rest.iter().find(|&&id| has_failed(engine, id, true))
+            {
+                return Some(Some(id));
+            }
+            while let Some((&id, later)) = rest.split_first() {
+                if engine.protocol.request(id).is_some_and(|it| it.state() != State::Complete) {
+                    return has_failed(engine, id, moved).then_some(Some(id));
+                }
+                rest = later;
+            }
+            Some(None)
+        })?;
+        failed.map_or(Ok(()), |id| self.outcome(id).map(drop))
+    }
+
+    /// The position of one that is over.
+    pub(crate) fn wait_for_any(&mut self, ids: &[RequestId]) -> Result<usize> {
+        let mut seen = None;
+        self.wait(&mut None, Subject::Any(ids), |engine, moved| {
+            let now = (engine.protocol.outcomes, engine.losses.count(), moved);
+            let has_news = seen.replace(now) != Some(now);
+            has_news.then(|| ids.iter().position(|&id| engine.is_over(id, moved)))?
+        })
+    }
+
+    /// Waits for a message that a receive would take, and reserves it if asked to.
+    pub(crate) fn probe(&mut self, pattern: Pattern, reserve: bool, site: Site) -> Result<Receipt> {
+        self.catch_up_for(pattern);
+        self.wait(&mut None, Subject::Probe(pattern, site), |engine, moved| {
+            engine.look_for_message(pattern, reserve, moved).transpose()
+        })?
+    }
+
+    #[inline(always)]
+    pub(crate) fn wait_until(
+        &mut self,
+        (deadline, site): (Deadline, Site),
+        mut done: impl FnMut() -> bool,
+    ) -> Result<()> {
+        let obstacle =
+            self.wait(&mut Some(deadline), Subject::Condition(site), |engine, moved| {
+                if engine.fault.is_some() || done() {
+                    return Some(None);
+                }
+                engine.obstacle_to_handlers(moved).map(Some)
+            })?;
+        match obstacle {
+            None => self.take_fault(),
+            Some(member) => Err(self.obstructed(member, None)),
+        }
+    }
+}

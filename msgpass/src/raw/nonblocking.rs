@@ -1,0 +1,139 @@
+//! Collectives that go on during every call on their endpoint.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::executor::Batch;
+use super::handler::panic_message;
+use super::{Communicator, Engine, Execution};
+use crate::Error;
+use crate::core::{Owner, RequestId, Site};
+
+#[derive(Default)]
+pub(crate) struct Collectives {
+    /// By the index of their request, until that is released.
+    started: Vec<Option<Box<Execution>>>,
+    #[expect(clippy::vec_box, reason = "they change hands, and are large")]
+    spare: Vec<Box<Execution>>,
+    /// One that fails may step the engine, and the others must not all run inside that.
+    pub(super) is_advancing: bool,
+}
+
+impl Collectives {
+    #[inline]
+    pub(super) fn spare(&mut self, communicator: &Arc<Communicator>) -> Box<Execution> {
+        let mut execution = self.spare.pop().unwrap_or_else(|| Execution::new(communicator));
+        execution.reuse(communicator);
+        execution
+    }
+
+    #[inline]
+    pub(super) fn recycle(&mut self, mut execution: Box<Execution>) {
+        const KEPT: usize = 4;
+        execution.operation = None;
+        if self.spare.len() < KEPT && execution.is_worth_keeping() {
+            self.spare.push(execution);
+        }
+    }
+
+    /// What a collective is waiting for, if the request is one.
+    pub(super) fn waiting(&self, id: RequestId) -> Option<Batch<'_>> {
+        Some(self.started.get(id.index())?.as_ref()?.waiting())
+    }
+
+    pub(super) fn take_error(&mut self, id: RequestId) -> Error {
+        let error = self.started[id.index()].as_mut().and_then(|execution| execution.error.take());
+        error.unwrap_or_else(|| Error::Misuse("the collective has failed already".to_owned()))
+    }
+}
+
+impl Engine {
+    /// For an operation that is run once.
+    #[inline]
+    pub(crate) fn spare_execution(&mut self, on: &Arc<Communicator>) -> Box<Execution> {
+        self.collectives.spare(on)
+    }
+
+    /// Makes the request for a collective. [`launch`](Self::launch) must follow, once it has an owner.
+    #[inline]
+    pub(crate) fn add_collective(
+        &mut self,
+        mut execution: Box<Execution>,
+        site: Site,
+    ) -> RequestId {
+        let id = self.protocol.start_collective(execution.context(), site);
+        execution.begin_own(self, site);
+        execution.owner = Owner::collective(id);
+        let started = &mut self.collectives.started;
+        if started.len() <= id.index() {
+            started.resize_with(id.index() + 1, || None);
+        }
+        started[id.index()] = Some(execution);
+        id
+    }
+
+    /// Takes a collective's first steps.
+    pub(crate) fn launch(&mut self, id: RequestId) {
+        advance(self, id);
+        let Some(execution) = self.collectives.started[id.index()].as_ref() else { return };
+        if !execution.has_caught_up {
+            let moved = self.steps();
+            let is_running = self.protocol.request(id).is_some_and(|it| !it.is_over());
+            if let Some(execution) =
+                self.collectives.started[id.index()].as_mut().filter(|_| is_running)
+            {
+                execution.has_caught_up = true;
+                if moved || execution.waiting().requests.is_empty() {
+                    advance(self, id);
+                }
+            }
+        }
+        self.flush();
+    }
+
+    /// Releases a collective's request, as [`withdraw`](Self::withdraw) does, and gives its execution.
+    #[inline]
+    pub(crate) fn take_execution(&mut self, id: RequestId) -> Box<Execution> {
+        release(self, id).expect("its owner has not released it")
+    }
+
+    #[inline]
+    pub(crate) fn recycle(&mut self, execution: Box<Execution>) {
+        self.collectives.recycle(execution);
+    }
+}
+
+/// For a collective that is not over.
+pub(super) fn advance(engine: &mut Engine, id: RequestId) {
+    let Some(mut execution) = engine.collectives.started[id.index()].take() else { return };
+    let was_advancing = std::mem::replace(&mut engine.collectives.is_advancing, true);
+    // It runs the user's reduction, whose panic is no fault of the call that we are in.
+    let outcome = catch_unwind(AssertUnwindSafe(|| execution.advance_own(engine)));
+    match outcome.unwrap_or_else(|panic| Err(Error::Misuse(panic_message(&*panic)))) {
+        Ok(true) if execution.has_caught_up => {
+            execution.end(engine);
+            engine.protocol.end_collective(id, true);
+        }
+        Ok(_) => {}
+        Err(error) => {
+            drop(catch_unwind(AssertUnwindSafe(|| execution.abort(engine, Err(&error)))));
+            execution.error = Some(error);
+            engine.protocol.end_collective(id, false);
+        }
+    }
+    engine.collectives.started[id.index()] = Some(execution);
+    engine.collectives.is_advancing = was_advancing;
+}
+
+#[inline]
+pub(super) fn release(engine: &mut Engine, id: RequestId) -> Option<Box<Execution>> {
+    const GIVEN_UP: &str = "its request was cancelled or dropped there, or timed out";
+    let is_over = engine.protocol.request(id)?.is_over();
+    let mut execution = engine.collectives.started[id.index()].take()?;
+    if !is_over {
+        execution.abort(engine, Ok(GIVEN_UP));
+    }
+    execution.error = None;
+    engine.protocol.collect(id);
+    Some(execution)
+}
