@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cases::Workload;
+use crate::cases::{Compared, Workload};
 use crate::pair::{Pair, Role};
 use crate::payload::Touch;
 use crate::pending::Pending;
@@ -13,14 +13,14 @@ use crate::report::quantile;
 use crate::sampling::{Method, calibrate, time};
 
 /// One way to do a round. The first of a comparison is what the others are held against.
-pub(crate) struct Variant {
+pub(crate) struct Variant<'a> {
     name: &'static str,
-    workload: Box<dyn Workload>,
+    workload: Box<dyn Workload + 'a>,
     pending: Option<Pending>,
 }
 
-impl Variant {
-    pub(crate) fn new(name: &'static str, workload: Box<dyn Workload>) -> Self {
+impl<'a> Variant<'a> {
+    pub(crate) fn new(name: &'static str, workload: Box<dyn Workload + 'a>) -> Self {
         Self { name, workload, pending: None }
     }
 
@@ -58,13 +58,9 @@ struct Outcome {
 }
 
 /// Gives the report on the leader.
-pub(crate) fn run(
-    pair: &mut Pair,
-    case: &'static str,
-    size: usize,
-    mut variants: Vec<Variant>,
-    method: Method,
-) -> Result<Option<Report>> {
+pub(crate) fn run(pair: &mut Pair, case: Compared, method: Method) -> Result<Option<Report>> {
+    let world = pair.world()?;
+    let mut variants = case.variants(pair, &world)?;
     let _pinned = pair.pin()?;
     let mut rounds = Vec::new();
     for variant in &mut variants {
@@ -92,6 +88,7 @@ pub(crate) fn run(
         let outcomes = variants.iter().zip(&times);
         let outcomes = outcomes.map(|(variant, own)| Outcome::new(variant.name, own, &times[0]));
         let transport = variants[0].workload.transport();
+        let (case, size) = (case.name(), case.size());
         Report { case, transport, size, samples: method.samples, variants: outcomes.collect() }
     }))
 }

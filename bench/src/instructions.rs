@@ -12,7 +12,7 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use farside_fabric::{Driver, Node, NodeBuilder, NodeId};
-use farside_msgpass::{Comm, Endpoint, HandlerId, Rank, Request, Tag};
+use farside_msgpass::{Comm, Endpoint, HandlerId, Rank, Request, Sum, Tag, collective};
 
 use crate::pair::PATIENCE;
 use crate::payload::{Touch, blank, damaged};
@@ -60,6 +60,8 @@ enum Calls {
     Scoped,
     /// `Endpoint::send`, and a handler that runs in `wait_until`
     Active,
+    /// The sender starts a window of sums of one `f64`, and the receiver calls `allreduce` for each
+    Allreduce,
 }
 
 /// Prints how many messages were counted.
@@ -99,9 +101,14 @@ fn take_part(node: &Node, side: Side, turns: Turns, options: Options) -> Result<
         Ok(())
     });
     let world = Rc::new(Comm::new(endpoint.create(node)?));
-    let buffers = vec![blank(SIZE); WINDOW];
-    let requests = Vec::with_capacity(WINDOW);
-    let mut stream = Stream { world: &world, calls: options.calls, buffers, requests, arrivals };
+    let mut stream = Stream {
+        world: &world,
+        calls: options.calls,
+        buffers: vec![blank(SIZE); WINDOW],
+        requests: Vec::with_capacity(WINDOW),
+        arrivals,
+    };
+    let mut sums = Sums { world: &world, values: Vec::new(), requests: Vec::with_capacity(WINDOW) };
 
     // It owns `turns`, so that a failure frees the other rank before the endpoint waits for it.
     let mut windows = move || {
@@ -110,16 +117,22 @@ fn take_part(node: &Node, side: Side, turns: Turns, options: Options) -> Result<
             let is_counted = side == options.side && window >= WARM_UP_WINDOWS;
             let run = |work: &mut dyn FnMut() -> _| if is_counted { counted(work) } else { work() };
             let first = (window * WINDOW) as u64;
-            if side == Side::Sender {
-                stream.write(first);
-                run(&mut || stream.send())?;
+            if options.calls == Calls::Allreduce {
+                sums.write(first);
+                turns.take(side == Side::Sender, || run(&mut || sums.start()))?;
+                turns.take(side == Side::Receiver, || run(&mut || sums.reduce()))?;
+                turns.take(side == Side::Sender, || run(&mut || sums.wait()))?;
+                sums.check(first)?;
+            } else {
+                turns.take(side == Side::Sender, || {
+                    stream.write(first);
+                    run(&mut || stream.send())
+                })?;
+                turns.take(side == Side::Receiver, || {
+                    run(&mut || stream.receive())?;
+                    stream.check(first)
+                })?;
             }
-            turns.meet()?;
-            if side == Side::Receiver {
-                run(&mut || stream.receive())?;
-                stream.check(first)?;
-            }
-            turns.meet()?;
         }
         Ok(())
     };
@@ -168,6 +181,7 @@ impl Stream<'_> {
                     world.endpoint().send(NodeId(RECEIVER.0), HANDLER, buffer)?;
                 }
             }
+            Calls::Allreduce => unreachable!("sums are not a stream"),
         }
         Ok(())
     }
@@ -196,6 +210,7 @@ impl Stream<'_> {
                 let count = &self.arrivals.count;
                 world.endpoint().wait_until(PATIENCE, || count.load(Relaxed) == WINDOW)?;
             }
+            Calls::Allreduce => unreachable!("sums are not a stream"),
         }
         Ok(())
     }
@@ -215,6 +230,45 @@ impl Stream<'_> {
         ensure!(self.buffers.len() == WINDOW, "a window had {} messages", self.buffers.len());
         let mut messages = self.buffers.iter().zip(first..);
         let wrong = messages.find(|&(buffer, number)| !Touch::Whole.finds(buffer, SIZE, number));
+        wrong.map_or(Ok(()), |(_, number)| Err(damaged(number)))
+    }
+}
+
+/// One rank's part in a window of allreduces. The sender's are all under way before the receiver's
+/// begin, so that a blocking call finds the message that it needs.
+struct Sums<'a> {
+    world: &'a Comm,
+    values: Vec<[f64; 1]>,
+    requests: Vec<Request<'a, [f64; 1]>>,
+}
+
+impl Sums<'_> {
+    fn write(&mut self, first: u64) {
+        let ours = |number| [number as f64 + f64::from(self.world.rank().0)];
+        self.values = (first..).take(WINDOW).map(ours).collect();
+    }
+
+    fn start(&mut self) -> Result<()> {
+        for value in self.values.drain(..) {
+            self.requests.push(self.world.start(collective::allreduce(value, Sum))?);
+        }
+        Ok(())
+    }
+
+    fn reduce(&mut self) -> Result<()> {
+        Ok(self.values.iter_mut().try_for_each(|value| self.world.allreduce(value, Sum))?)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        for request in self.requests.drain(..) {
+            self.values.push(request.wait()?.0);
+        }
+        Ok(())
+    }
+
+    fn check(&self, first: u64) -> Result<()> {
+        let mut sums = self.values.iter().zip(first..);
+        let wrong = sums.find(|&(&[sum], number)| sum != (2 * number + 1) as f64);
         wrong.map_or(Ok(()), |(_, number)| Err(damaged(number)))
     }
 }
@@ -254,6 +308,14 @@ impl Turns {
     fn pair() -> (Self, Self) {
         let (one, other) = (mpsc::channel(), mpsc::channel());
         (Self { ours: one.0, theirs: other.1 }, Self { ours: other.0, theirs: one.1 })
+    }
+
+    /// One thread works, and the other waits until it has finished.
+    fn take(&self, is_ours: bool, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        if is_ours {
+            work()?;
+        }
+        self.meet()
     }
 
     fn meet(&self) -> Result<()> {

@@ -30,8 +30,7 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use farside_fabric::{Driver, Node, NodeBuilder};
 
-use crate::cases::{Buffers, Case};
-use crate::comparison::Variant;
+use crate::cases::{Axis, Buffers, Case, Compared};
 use crate::pair::Pair;
 use crate::payload::Touch;
 use crate::sampling::Method;
@@ -147,6 +146,17 @@ enum Command {
 enum Comparison {
     /// A tagged round trip: plain, beside a wildcard receive, and beside 1,000 other receives
     PendingReceives(TaggedOptions),
+    /// An allreduce of each size, and a barrier: blocking, started, in a scope, and persistent
+    #[command(mut_arg("size", |size| size.default_value("8,4096,1048576")))]
+    Collectives {
+        #[command(flatten)]
+        job: JobSize,
+
+        #[command(flatten)]
+        options: Options,
+    },
+    /// A round trip of each face of a cube of 128³ doubles: packed by hand, and by layout
+    Faces(Timing),
 }
 
 #[derive(Debug, Args)]
@@ -165,6 +175,10 @@ struct Options {
 }
 
 impl Options {
+    fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.size.iter().map(|&size| size as usize)
+    }
+
     fn method(&self) -> Method {
         self.timing.method(if self.touch { Touch::Whole } else { Touch::Stamp })
     }
@@ -260,11 +274,7 @@ fn main() -> ExitCode {
         Command::Allreduce { job, options } => {
             sweep(builder, job.processes, Case::Allreduce, &options)
         }
-        Command::Compare(Comparison::PendingReceives(TaggedOptions { options, buffers })) => {
-            compare(builder, 2, "pending-receives", &options, |pair, size| {
-                cases::pending_receives(pair, size, buffers)
-            })
-        }
+        Command::Compare(comparison) => compare(builder, &comparison),
         Command::Instructions(options) => instructions::run(builder, options),
         Command::Growth { job, idle, timing } => {
             grow(builder, job.processes, Duration::from_millis(idle), &timing)
@@ -304,13 +314,13 @@ fn measure(builder: NodeBuilder, case: Case, options: &Options) -> Result<()> {
 }
 
 fn sweep(builder: NodeBuilder, processes: u32, case: Case, options: &Options) -> Result<()> {
-    options.size.iter().try_for_each(|&size| case.check_size(size as usize))?;
+    options.sizes().try_for_each(|size| case.check_size(size))?;
     let method = options.method();
     in_job(builder, processes, |node| {
         let mut pair =
             if case == Case::Allreduce { Pair::of_everyone(node)? } else { Pair::new(node)? };
-        for &size in &options.size {
-            if let Some(report) = sampling::run(&mut pair, case, size as usize, method)? {
+        for size in options.sizes() {
+            if let Some(report) = sampling::run(&mut pair, case, size, method)? {
                 report::print(&report, options.timing.sampling.json)?;
             }
         }
@@ -318,20 +328,28 @@ fn sweep(builder: NodeBuilder, processes: u32, case: Case, options: &Options) ->
     })
 }
 
-fn compare(
-    builder: NodeBuilder,
-    processes: u32,
-    case: &'static str,
-    options: &Options,
-    set_up: impl Fn(&mut Pair, usize) -> Result<Vec<Variant>>,
-) -> Result<()> {
+fn compare(builder: NodeBuilder, comparison: &Comparison) -> Result<()> {
+    let (cases, processes, method, timing): (Vec<_>, _, _, _) = match *comparison {
+        Comparison::PendingReceives(TaggedOptions { ref options, buffers }) => {
+            let cases = options.sizes().map(|size| Compared::PendingReceives { size, buffers });
+            (cases.collect(), 2, options.method(), &options.timing)
+        }
+        Comparison::Collectives { ref job, ref options } => {
+            options.sizes().try_for_each(|size| Case::Allreduce.check_size(size))?;
+            let sums = options.sizes().map(|size| Compared::Allreduce { size });
+            let cases = sums.chain([Compared::Barrier]);
+            (cases.collect(), job.processes, options.method(), &options.timing)
+        }
+        Comparison::Faces(ref timing) => {
+            (Axis::ALL.map(Compared::Face).into(), 2, timing.method(Touch::Stamp), timing)
+        }
+    };
     in_job(builder, processes, |node| {
-        let mut pair = Pair::of_everyone(node)?;
-        for size in options.size.iter().map(|&size| size as usize) {
-            let variants = set_up(&mut pair, size)?;
-            let report = comparison::run(&mut pair, case, size, variants, options.method())?;
-            if let Some(report) = report {
-                report::print(&report, options.timing.sampling.json)?;
+        let is_collective = matches!(comparison, Comparison::Collectives { .. });
+        let mut pair = if is_collective { Pair::of_everyone(node)? } else { Pair::new(node)? };
+        for case in cases {
+            if let Some(report) = comparison::run(&mut pair, case, method)? {
+                report::print(&report, timing.sampling.json)?;
             }
         }
         Ok(node.barrier(pair::PATIENCE)?)

@@ -86,8 +86,25 @@ fn a_comparison_gives_each_variants_ratio_to_the_first() {
 }
 
 #[test]
+fn collectives_are_compared_in_every_form_and_faces_on_every_axis() {
+    let forms = &["blocking", "started", "in a scope", "persistent"][..];
+    for (comparison, cases, names) in [
+        ("collectives --processes 3 --size 8,40008", ["allreduce", "allreduce", "barrier"], forms),
+        ("faces", ["face-x", "face-y", "face-z"], &["by hand", "by layout"]),
+    ] {
+        let reports = reports(&format!("compare {comparison}"));
+        assert_eq!(reports.iter().map(|report| &report["case"]).collect::<Vec<_>>(), cases);
+        for report in reports {
+            let variants = report["variants"].as_array().unwrap();
+            assert_eq!(variants.iter().map(|it| &it["name"]).collect::<Vec<_>>(), names);
+            assert!(variants.iter().all(|it| it["ratio"].as_f64() > Some(0.0)), "{report}");
+        }
+    }
+}
+
+#[test]
 fn every_stream_for_callgrind_arrives_whole_and_gives_its_length() {
-    for calls in ["blocking", "owned --wildcard", "scoped", "active"] {
+    for calls in ["blocking", "owned --wildcard", "scoped", "active", "allreduce"] {
         let output = bench(&format!("instructions receiver {calls}"));
         assert!(output.status.success() && output.stdout == b"32768\n", "{calls}: {output:?}");
     }

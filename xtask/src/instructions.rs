@@ -11,7 +11,7 @@ use crate::cargo;
 use crate::race::process;
 
 /// What is counted, the arguments of `farside-bench instructions`, and the budget on x86-64.
-const ROWS: [(&str, &str, u64); 10] = [
+const ROWS: [(&str, &str, u64); 11] = [
     ("send", "sender blocking", 120),
     ("recv", "receiver blocking", 250),
     ("recv beside a wildcard", "receiver blocking --wildcard", 250),
@@ -22,6 +22,7 @@ const ROWS: [(&str, &str, u64); 10] = [
     ("recv in a scope", "receiver scoped", 530),
     ("active message, sent", "sender active", 260),
     ("active message, delivered", "receiver active", 330),
+    ("allreduce of two ranks", "receiver allreduce", 2000),
 ];
 
 /// Callgrind counts while a thread is inside this function.

@@ -1,7 +1,8 @@
 //! What is measured. Each case uses the public, safe API, and checks what arrives.
 
 mod active;
-mod allreduce;
+mod collectives;
+mod faces;
 mod group;
 mod stream;
 mod table;
@@ -9,11 +10,16 @@ mod tagged;
 mod write;
 
 use anyhow::{Result, bail, ensure};
+use farside_msgpass::Comm;
 use farside_sst::group::Group;
 
 use self::active::{Active, Replies};
+use self::collectives::{Allreduce, Barrier};
+pub(crate) use self::faces::Axis;
+use self::faces::Faces;
 use self::group::{Multicast, Pace};
-pub(crate) use self::tagged::{Buffers, pending_receives};
+pub(crate) use self::tagged::Buffers;
+use crate::comparison::Variant;
 use crate::floor::Floor;
 use crate::pair::Pair;
 use crate::payload::Touch;
@@ -31,6 +37,15 @@ pub(crate) enum Case {
     GroupLatency,
     GroupRate,
     WriteLatency,
+}
+
+/// A case that has variants, which are timed by turns.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Compared {
+    PendingReceives { size: usize, buffers: Buffers },
+    Allreduce { size: usize },
+    Barrier,
+    Face(Axis),
 }
 
 /// What a case makes of the time of a round.
@@ -111,11 +126,44 @@ impl Case {
             Self::TagRate(buffers) | Self::TagBandwidth(buffers) => {
                 stream::set_up(pair, size, buffers)?
             }
-            Self::Allreduce => Box::new(allreduce::Allreduce::new(pair, size)?),
+            Self::Allreduce => Box::new(Allreduce::blocking(pair, size)?),
             Self::SstLatency => table::set_up(pair, size)?,
             Self::GroupLatency => Box::new(Multicast::new(pair, size, Pace::OneAtATime)?),
             Self::GroupRate => Box::new(Multicast::new(pair, size, Pace::Flood)?),
             Self::WriteLatency => Box::new(write::Write::new(pair)?),
         })
+    }
+}
+
+impl Compared {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::PendingReceives { .. } => "pending-receives",
+            Self::Allreduce { .. } => "allreduce",
+            Self::Barrier => "barrier",
+            Self::Face(Axis::X) => "face-x",
+            Self::Face(Axis::Y) => "face-y",
+            Self::Face(Axis::Z) => "face-z",
+        }
+    }
+
+    pub(crate) fn size(self) -> usize {
+        match self {
+            Self::PendingReceives { size, .. } | Self::Allreduce { size } => size,
+            Self::Barrier => 0,
+            Self::Face(_) => faces::BYTES,
+        }
+    }
+
+    /// `world` is the pair's, and outlives the persistent requests among them.
+    pub(crate) fn variants<'a>(self, pair: &mut Pair, world: &'a Comm) -> Result<Vec<Variant<'a>>> {
+        match self {
+            Self::PendingReceives { size, buffers } => {
+                tagged::pending_receives(pair, size, buffers)
+            }
+            Self::Allreduce { size } => Allreduce::variants(pair, world, size),
+            Self::Barrier => Barrier::variants(pair, world),
+            Self::Face(axis) => Faces::variants(pair, axis),
+        }
     }
 }

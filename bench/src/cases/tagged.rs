@@ -3,7 +3,7 @@
 use std::ops::DerefMut;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use farside_msgpass::{BufferMut, Comm, OwnedBuffer, Rank, SharedBuffer, Tag};
 
 use super::Workload;
@@ -56,17 +56,12 @@ pub(super) fn set_up(
 }
 
 /// The round trip alone, and beside receives that its messages do not match.
-pub(crate) fn pending_receives(
+pub(super) fn pending_receives(
     pair: &mut Pair,
     size: usize,
     buffers: Buffers,
-) -> Result<Vec<Variant>> {
+) -> Result<Vec<Variant<'static>>> {
     let Ends { world, other, .. } = Ends::new(pair)?;
-    ensure!(
-        world.size() == 2,
-        "this benchmark takes 2 processes, and the job has {}",
-        world.size()
-    );
     let mut variant = |name| set_up(pair, size, buffers, 0).map(|it| Variant::new(name, it));
     Ok(vec![
         variant("plain")?,
