@@ -82,7 +82,7 @@ pub use queue_pair::{
     QueuePairBuilder, Reliable, Request, SharedReceiveQueue, SharedReceiveQueueBuilder,
     Unconnected, Unreliable,
 };
-use work::Cargo;
+use work::Resources;
 pub use work::{Buffers, MemoryWindow, Operation, Token};
 
 #[cfg(doctest)]

@@ -76,10 +76,10 @@ pub(super) fn long(rig: &Rig) -> usize {
 /// Sends with the receiver unpolled. True if that ended because the sender stayed busy.
 pub(super) fn flood(rig: &mut Rig, lane: Lane, length: usize) -> Verdict<bool> {
     for _ in 0..FLOOD_FRAMES.min(FLOOD_BYTES / length) {
-        if !rig.offer(lane, &[length])? {
+        if !rig.submit(lane, &[length])? {
             thread::sleep(MOMENT);
             rig.run_dry(lane.from)?;
-            if !rig.offer(lane, &[length])? {
+            if !rig.submit(lane, &[length])? {
                 return Ok(true);
             }
         }

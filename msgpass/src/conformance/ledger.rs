@@ -1,4 +1,4 @@
-//! Every frame that was offered, so that whatever arrives can be recognised.
+//! Every frame that was submitted, so that whatever arrives can be recognised.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
@@ -32,14 +32,14 @@ impl fmt::Display for Lane {
 #[derive(Default)]
 pub(super) struct Ledger {
     noise: Vec<u8>,
-    offers: Vec<Offer>,
+    submissions: Vec<Submission>,
     accounts: BTreeMap<Lane, Account>,
     /// The length of the longest frame that has arrived.
     pub(super) longest: usize,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Offer {
+pub(super) struct Submission {
     lane: Lane,
     /// How many frames its lane had taken before.
     ordinal: usize,
@@ -55,7 +55,7 @@ pub(super) enum Fate {
     Void,
 }
 
-/// Frames are known here by their position in `offers`.
+/// Frames are known here by their position in `submissions`.
 #[derive(Default)]
 struct Account {
     taken: usize,
@@ -68,19 +68,19 @@ impl Ledger {
         Self { noise: noise(0, STARTS + longest_frame), ..Self::default() }
     }
 
-    /// The bytes of the next offer.
+    /// The bytes of the next submission.
     pub(super) fn compose(&self, length: usize) -> Vec<u8> {
-        self.noise[self.offers.len() % STARTS..][..length].to_vec()
+        self.noise[self.submissions.len() % STARTS..][..length].to_vec()
     }
 
-    pub(super) fn handle_offer(&mut self, lane: Lane, length: usize, fate: Fate) {
+    pub(super) fn handle_submission(&mut self, lane: Lane, length: usize, fate: Fate) {
         let account = self.accounts.entry(lane).or_default();
         let ordinal = account.taken;
         if fate == Fate::Taken {
             account.taken += 1;
-            account.awaited.push_back(self.offers.len());
+            account.awaited.push_back(self.submissions.len());
         }
-        self.offers.push(Offer { lane, ordinal, length, fate });
+        self.submissions.push(Submission { lane, ordinal, length, fate });
     }
 
     /// A frame that overtakes another is no violation yet: the other may be late, or lost.
@@ -94,7 +94,7 @@ impl Ledger {
         match account.last_arrived.replace(number) {
             Some(last) if last > number => Rule::InOrder.broken(format!(
                 "{} arrived after frame {}",
-                self.offers[number], self.offers[last].ordinal
+                self.submissions[number], self.submissions[last].ordinal
             )),
             _ => Ok(()),
         }
@@ -102,7 +102,7 @@ impl Ledger {
 
     pub(super) fn handle_disconnect(&mut self, incoming: Lane) {
         for number in self.accounts.entry(incoming).or_default().awaited.drain(..) {
-            self.offers[number].fate = Fate::Void;
+            self.submissions[number].fate = Fate::Void;
         }
     }
 
@@ -111,9 +111,9 @@ impl Ledger {
     }
 
     /// A lane that still owes a frame, and the oldest one.
-    pub(super) fn missing(&self) -> Option<(Lane, Offer)> {
+    pub(super) fn missing(&self) -> Option<(Lane, Submission)> {
         (self.accounts.iter())
-            .find_map(|(&lane, account)| Some((lane, self.offers[*account.awaited.front()?])))
+            .find_map(|(&lane, account)| Some((lane, self.submissions[*account.awaited.front()?])))
     }
 
     /// Whether a later frame has arrived than the oldest that `lane` owes.
@@ -122,30 +122,32 @@ impl Ledger {
         self.awaited(lane).next().is_some_and(|oldest| Some(oldest) < last)
     }
 
-    /// Whether the offer just after the oldest missing frame did not get through either, as is the
-    /// way with a full queue.
+    /// Whether the submission just after the oldest missing frame did not get through either, as is
+    /// the way with a full queue.
     pub(super) fn looks_like_overflow(&self, lane: Lane) -> bool {
         let mut awaited = self.awaited(lane);
         awaited.next().is_some_and(|oldest| {
             awaited.next() == Some(oldest + 1)
-                || self.offers.get(oldest + 1).is_some_and(|next| next.fate == Fate::Refused)
+                || self.submissions.get(oldest + 1).is_some_and(|next| next.fate == Fate::Refused)
         })
     }
 
     /// Says what is wrong with a frame that `lane` does not owe.
     fn explain(&self, lane: Lane, frame: &[u8]) -> Verdict {
-        let known = (0..self.offers.len()).rev().find(|&number| self.bytes(number) == frame);
-        if let Some(offer) = known.filter(|_| frame.len() >= RECOGNISABLE).map(|n| self.offers[n]) {
+        let known = (0..self.submissions.len()).rev().find(|&number| self.bytes(number) == frame);
+        if let Some(submission) =
+            known.filter(|_| frame.len() >= RECOGNISABLE).map(|n| self.submissions[n])
+        {
             let Lane { from, to } = lane;
-            return match offer.fate {
-                _ if offer.lane != lane => Rule::RightPeer
-                    .broken(format!("{offer} arrived at node {to} as a frame from node {from}")),
-                Fate::Taken => Rule::NoDuplicates.broken(format!("{offer} arrived twice")),
-                Fate::Refused => {
-                    Rule::HonestBusy.broken(format!("{offer} arrived, but was answered `Busy`"))
-                }
+            return match submission.fate {
+                _ if submission.lane != lane => Rule::RightPeer.broken(format!(
+                    "{submission} arrived at node {to} as a frame from node {from}"
+                )),
+                Fate::Taken => Rule::NoDuplicates.broken(format!("{submission} arrived twice")),
+                Fate::Refused => Rule::HonestBusy
+                    .broken(format!("{submission} arrived, but was answered `Busy`")),
                 Fate::Void => {
-                    Rule::Forgets.broken(format!("{offer} arrived over the next connection"))
+                    Rule::Forgets.broken(format!("{submission} arrived over the next connection"))
                 }
             };
         }
@@ -154,12 +156,12 @@ impl Ledger {
             return Rule::Intact
                 .broken(format!("{length} bytes arrived {lane}, but none were due"));
         };
-        let offer = self.offers[number];
+        let submission = self.submissions[number];
         match difference(self.bytes(number), frame) {
-            Some(difference) if offer.length == length => {
-                Rule::Intact.broken(format!("in {offer}, {difference}"))
+            Some(difference) if submission.length == length => {
+                Rule::Intact.broken(format!("in {submission}, {difference}"))
             }
-            _ => Rule::Whole.broken(format!("{offer} arrived with {length} bytes")),
+            _ => Rule::Whole.broken(format!("{submission} arrived with {length} bytes")),
         }
     }
 
@@ -168,11 +170,11 @@ impl Ledger {
     }
 
     fn bytes(&self, number: usize) -> &[u8] {
-        &self.noise[number % STARTS..][..self.offers[number].length]
+        &self.noise[number % STARTS..][..self.submissions[number].length]
     }
 }
 
-impl fmt::Display for Offer {
+impl fmt::Display for Submission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "frame {} {} ({} bytes)", self.ordinal, self.lane, self.length)
     }

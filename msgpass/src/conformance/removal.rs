@@ -36,7 +36,7 @@ pub(super) fn check_closing(rig: &mut Rig) -> Verdict {
     collect(rig, lane)?;
     // An error is in order here, but not a panic or a wait.
     if rig.is_connected(lane.back()) {
-        rig.offer(lane.back(), &[SHORT])?;
+        rig.submit(lane.back(), &[SHORT])?;
     }
     others_go_on(rig)
 }
@@ -46,19 +46,19 @@ fn cut_off(rig: &mut Rig, lane: Lane) -> Verdict {
     rig.watch.stage("disconnecting a peer whose frames have not all been polled");
     let incoming: Vec<_> = rig.lanes().into_iter().filter(|other| other.to == lane.to).collect();
     for &other in incoming.iter().cycle().take(4 * incoming.len()) {
-        rig.offer(other, &[SHORT])?;
+        rig.submit(other, &[SHORT])?;
     }
     thread::sleep(MOMENT);
     rig.poll(lane.to)?;
     rig.disconnect(lane.back());
     if rig.is_connected(lane) {
-        rig.offer(lane, &[SHORT])?;
+        rig.submit(lane, &[SHORT])?;
     }
     others_go_on(rig)?;
 
     rig.watch.stage("connecting again after `disconnect`, with old frames unpolled");
     rig.reconnect(lane)?;
-    rig.offer(lane, &[SHORT])?;
+    rig.submit(lane, &[SHORT])?;
     rig.reconnect(lane)
 }
 
@@ -92,7 +92,7 @@ fn drain(rig: &mut Rig, lane: Lane) -> Verdict {
     let length = long(rig);
     rig.send(lane, &[length])?;
     for _ in 0..16 {
-        rig.offer(lane, &[length])?;
+        rig.submit(lane, &[length])?;
     }
     let mut asked = 0;
     let drained = rig.wait(|rig| {

@@ -28,7 +28,7 @@ pub(super) struct Rig {
     pub(super) transfers: Transfers,
     /// The longest frame to try.
     pub(super) limit: usize,
-    /// Whether frames are offered through `try_send_with`.
+    /// Whether frames are submitted through `try_send_with`.
     pub(super) packs: bool,
 }
 
@@ -146,12 +146,12 @@ impl Rig {
     }
 
     /// Tries once to send a new frame, whose parts have these lengths. True if it was taken.
-    pub(super) fn offer(&mut self, lane: Lane, lengths: &[usize]) -> Verdict<bool> {
+    pub(super) fn submit(&mut self, lane: Lane, lengths: &[usize]) -> Verdict<bool> {
         let length = lengths.iter().sum();
         let frame = self.ledger.compose(length);
         let (method, answer) = match self.packs {
-            true => ("try_send_with", self.offer_packed(lane, &frame)?),
-            false => ("try_send", self.offer_parts(lane, &frame, lengths)),
+            true => ("try_send_with", self.submit_packed(lane, &frame)?),
+            false => ("try_send", self.submit_parts(lane, &frame, lengths)),
         };
         let fate = match answer {
             _ if !self.is_connected(lane.back()) => Fate::Void,
@@ -162,11 +162,11 @@ impl Rig {
                     .broken(format!("`{method}` of {length} bytes {lane} failed: {error}"));
             }
         };
-        self.ledger.handle_offer(lane, length, fate);
+        self.ledger.handle_submission(lane, length, fate);
         Ok(fate == Fate::Taken)
     }
 
-    fn offer_parts(&mut self, lane: Lane, mut frame: &[u8], lengths: &[usize]) -> Answer {
+    fn submit_parts(&mut self, lane: Lane, mut frame: &[u8], lengths: &[usize]) -> Answer {
         // Parts lie apart, and are overwritten afterwards, so that only copying each will do.
         let mut copies: Vec<_> =
             lengths.iter().map(|&n| frame.split_off(..n).unwrap_or_default().to_vec()).collect();
@@ -177,7 +177,7 @@ impl Rig {
         answer
     }
 
-    fn offer_packed(&mut self, lane: Lane, frame: &[u8]) -> Verdict<Answer> {
+    fn submit_packed(&mut self, lane: Lane, frame: &[u8]) -> Verdict<Answer> {
         let (length, mut given) = (frame.len(), Vec::new());
         let answer = self.call(lane, "try_send_with", |transport, to| {
             transport.try_send_with(to, length, &mut |bytes| {
@@ -195,9 +195,9 @@ impl Rig {
         ))
     }
 
-    /// Offers until a frame is taken.
+    /// Submits until a frame is taken.
     pub(super) fn send(&mut self, lane: Lane, lengths: &[usize]) -> Verdict {
-        if self.wait(|rig| rig.offer(lane, lengths))? {
+        if self.wait(|rig| rig.submit(lane, lengths))? {
             return Ok(());
         }
         self.settle()?;
@@ -226,8 +226,8 @@ impl Rig {
 
         // What becomes of two more frames tells a lost frame from a late one, or a dead lane.
         if !self.ledger.is_overtaken(lane) {
-            self.offer(lane, &[frame.length])?;
-            self.offer(lane, &[SHORT])?;
+            self.submit(lane, &[frame.length])?;
+            self.submit(lane, &[SHORT])?;
             self.wait(|rig| Ok(rig.ledger.in_flight(lane) == 0 || rig.ledger.is_overtaken(lane)))?;
             self.linger()?;
         }

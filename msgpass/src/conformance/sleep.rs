@@ -41,7 +41,7 @@ pub(super) fn check(rig: &mut Rig) -> Verdict {
     let length = long(rig);
     for _ in 0..2 {
         if flood(rig, first, length)? {
-            let has_room = |rig: &mut Rig| rig.offer(first, &[length]);
+            let has_room = |rig: &mut Rig| rig.submit(first, &[length]);
             sleep_until(rig, (first.from, Naps::Taken), "room", |_| Ok(()), has_room)?;
         }
         rig.settle()?;
@@ -52,7 +52,7 @@ pub(super) fn check(rig: &mut Rig) -> Verdict {
 fn woken_by_a_frame(rig: &mut Rig, lane: Lane, naps: Naps) -> Verdict {
     let sent = std::cell::Cell::new(false);
     let send = |rig: &mut Rig| {
-        sent.set(sent.get() || rig.offer(lane, &[SHORT])?);
+        sent.set(sent.get() || rig.submit(lane, &[SHORT])?);
         Ok(())
     };
     sleep_until(rig, (lane.to, naps), "a frame", send, |rig| {

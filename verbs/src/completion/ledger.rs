@@ -3,8 +3,8 @@
 //! The queue pair appends and the completion queue removes, each perhaps on its own thread, with
 //! plain loads and stores. A request is known by its sequence number, which wraps.
 //!
-//! It is stored in two parts, a small label `L` and its cargo `C`, so that a loop which needs only
-//! labels reads few cache lines.
+//! It is stored in two parts, a small label `L` and its resources `R`, so that a loop which needs
+//! only labels reads few cache lines.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
@@ -15,9 +15,9 @@ use super::rarely;
 
 /// A slot is an index into both arrays, whose length is a power of two. The slots from `removed` up
 /// to `appended` are filled and are the consumer's to touch, and the rest are the producer's.
-struct Ledger<L, C> {
+struct Ledger<L, R> {
     labels: Box<[UnsafeCell<MaybeUninit<L>>]>,
-    cargo: Box<[UnsafeCell<Option<C>>]>,
+    resources: Box<[UnsafeCell<Option<R>>]>,
     appended: Counter,
     removed: Counter,
 }
@@ -27,57 +27,57 @@ struct Ledger<L, C> {
 struct Counter(AtomicU32);
 
 // SAFETY: each slot has one owner at a time, and the counters hand it over.
-unsafe impl<L: Send, C: Send> Sync for Ledger<L, C> {}
+unsafe impl<L: Send, R: Send> Sync for Ledger<L, R> {}
 
-impl<L: Copy, C> Ledger<L, C> {
+impl<L: Copy, R> Ledger<L, R> {
     #[inline(always)]
     fn index(&self, sequence: u32) -> usize {
         sequence as usize & (self.labels.len() - 1)
     }
 
     #[inline(always)]
-    fn slot(&self, sequence: u32) -> (*mut L, *mut Option<C>) {
+    fn slot(&self, sequence: u32) -> (*mut L, *mut Option<R>) {
         let index = self.index(sequence);
         // SAFETY: a power of two is at least one, and the mask keeps within it.
-        let (label, cargo) =
-            unsafe { (self.labels.as_ptr().add(index), self.cargo.as_ptr().add(index)) };
-        (UnsafeCell::raw_get(label).cast(), UnsafeCell::raw_get(cargo))
+        let (label, resources) =
+            unsafe { (self.labels.as_ptr().add(index), self.resources.as_ptr().add(index)) };
+        (UnsafeCell::raw_get(label).cast(), UnsafeCell::raw_get(resources))
     }
 
     /// # Safety
     ///
     /// The slot must be filled, and nobody else may touch it.
     #[inline(always)]
-    unsafe fn take(&self, sequence: u32) -> Option<(L, C)> {
-        let (label, cargo) = self.slot(sequence);
+    unsafe fn take(&self, sequence: u32) -> Option<(L, R)> {
+        let (label, resources) = self.slot(sequence);
         // SAFETY: the caller's promises are what this needs.
-        unsafe { Some((*label, (*cargo).take()?)) }
+        unsafe { Some((*label, (*resources).take()?)) }
     }
 }
 
 /// Makes a ledger for `depth` requests. Those left in it are dropped after both ends are.
-pub(super) fn new<L, C>(depth: u32) -> (Producer<L, C>, Consumer<L, C>) {
+pub(super) fn new<L, R>(depth: u32) -> (Producer<L, R>, Consumer<L, R>) {
     starting_at(0, depth)
 }
 
-fn starting_at<L, C>(first: u32, depth: u32) -> (Producer<L, C>, Consumer<L, C>) {
+fn starting_at<L, R>(first: u32, depth: u32) -> (Producer<L, R>, Consumer<L, R>) {
     let slots = || 0..depth.next_power_of_two();
     let ledger = Arc::new(Ledger {
         labels: slots().map(|_| UnsafeCell::new(MaybeUninit::uninit())).collect(),
-        cargo: slots().map(|_| UnsafeCell::new(None)).collect(),
+        resources: slots().map(|_| UnsafeCell::new(None)).collect(),
         appended: Counter(AtomicU32::new(first)),
         removed: Counter(AtomicU32::new(first)),
     });
     (Producer { ledger: Arc::clone(&ledger), next: first, depth }, Consumer { ledger })
 }
 
-pub(super) struct Producer<L, C = ()> {
-    ledger: Arc<Ledger<L, C>>,
+pub(super) struct Producer<L, R = ()> {
+    ledger: Arc<Ledger<L, R>>,
     next: u32,
     depth: u32,
 }
 
-impl<L: Copy, C> Producer<L, C> {
+impl<L: Copy, R> Producer<L, R> {
     #[inline]
     pub(super) fn len(&self) -> u32 {
         // Acquire pairs with the consumer's releases: the slots that it counts as free are empty.
@@ -94,18 +94,18 @@ impl<L: Copy, C> Producer<L, C> {
         self.next.wrapping_sub(sequence) <= self.len()
     }
 
-    /// Returns the request's sequence number, or its cargo if the ledger is full.
+    /// Returns the request's sequence number, or its resources if the ledger is full.
     #[inline]
-    pub(super) fn append(&mut self, label: L, cargo: C) -> Result<u32, C> {
+    pub(super) fn append(&mut self, label: L, resources: R) -> Result<u32, R> {
         if self.room() == 0 {
-            return Err(cargo);
+            return Err(resources);
         }
         let sequence = self.next;
-        let (label_slot, cargo_slot) = self.ledger.slot(sequence);
+        let (label_slot, resources_slot) = self.ledger.slot(sequence);
         // SAFETY: there is room, so the slot is the producer's, and holds nothing to drop.
         unsafe {
             label_slot.write(label);
-            cargo_slot.write(Some(cargo));
+            resources_slot.write(Some(resources));
         }
         self.next = sequence.wrapping_add(1);
         // Release pairs with the acquire in `Consumer::len`: a counted request is whole.
@@ -118,7 +118,7 @@ impl<L: Copy, C> Producer<L, C> {
     /// # Safety
     ///
     /// The consumer must not have tried to remove that request, nor try during this call.
-    pub(super) unsafe fn retract(&mut self) -> Option<(L, C)> {
+    pub(super) unsafe fn retract(&mut self) -> Option<(L, R)> {
         self.next = self.next.wrapping_sub(1);
         self.ledger.appended.0.store(self.next, Ordering::Release);
         // SAFETY: that `append` filled the slot, and the caller keeps the consumer out of it.
@@ -126,11 +126,11 @@ impl<L: Copy, C> Producer<L, C> {
     }
 }
 
-pub(super) struct Consumer<L, C = ()> {
-    ledger: Arc<Ledger<L, C>>,
+pub(super) struct Consumer<L, R = ()> {
+    ledger: Arc<Ledger<L, R>>,
 }
 
-impl<L: Copy, C> Consumer<L, C> {
+impl<L: Copy, R> Consumer<L, R> {
     /// The sequence number of the oldest request.
     #[inline]
     fn next(&self) -> u32 {
@@ -152,7 +152,7 @@ impl<L: Copy, C> Consumer<L, C> {
 
     /// Takes the oldest request.
     #[inline]
-    pub(super) fn remove(&mut self) -> Option<(L, C)> {
+    pub(super) fn remove(&mut self) -> Option<(L, R)> {
         let next = self.next();
         self.position(next)?;
         // SAFETY: the slot is counted as appended, so it is filled, and is the consumer's.
@@ -165,40 +165,40 @@ impl<L: Copy, C> Consumer<L, C> {
     /// The oldest requests and the label of the first, if that is `id`, whose low half is a
     /// sequence number.
     #[inline(always)]
-    pub(super) fn run(&mut self, id: u64) -> Option<(Run<'_, L, C>, L)> {
+    pub(super) fn run(&mut self, id: u64) -> Option<(Run<'_, L, R>, L)> {
         let (next, len) = (self.next(), self.len() as usize);
         if id as u32 != next || len == 0 {
             return None;
         }
         let len = len.min(self.ledger.labels.len() - self.ledger.index(next));
-        let ((label, cargo), removed) = (self.ledger.slot(next), &self.ledger.removed.0);
+        let ((label, resources), removed) = (self.ledger.slot(next), &self.ledger.removed.0);
         // SAFETY: the slot is counted as appended, so it is filled, and is the consumer's.
         let first = unsafe { *label };
-        Some((Run { label, cargo, next: id, end: id + len as u64, removed }, first))
+        Some((Run { label, resources, next: id, end: id + len as u64, removed }, first))
     }
 }
 
 /// The oldest requests, as far as their slots lie side by side. A loop can keep it in registers.
 ///
 /// Sequence numbers wrap only where the slots do, so the ids within a run simply count up.
-pub(super) struct Run<'a, L, C> {
+pub(super) struct Run<'a, L, R> {
     label: *const L,
-    cargo: *mut Option<C>,
+    resources: *mut Option<R>,
     /// The id of the request that those belong to, unless it is `end`.
     next: u64,
     end: u64,
     removed: &'a AtomicU32,
 }
 
-impl<L: Copy, C> Run<'_, L, C> {
+impl<L: Copy, R> Run<'_, L, R> {
     /// Frees the slot of the oldest request, if that is `id` and `empty` accepts it.
     ///
-    /// The cargo may then never be dropped, so `empty` should take all that it owns.
+    /// The resources may then never be dropped, so `empty` should take all that they own.
     #[inline(always)]
     pub(super) fn release<U>(
         &mut self,
         id: u64,
-        empty: impl FnOnce(L, &mut C) -> Option<U>,
+        empty: impl FnOnce(L, &mut R) -> Option<U>,
     ) -> Option<U> {
         // No slot is read before the device names it, since its request may yet be retracted.
         // This is one branch, where comparisons would take two.
@@ -207,9 +207,10 @@ impl<L: Copy, C> Run<'_, L, C> {
             return None;
         }
         // SAFETY: the run's slots are filled, and those not yet released are the consumer's.
-        let (label, cargo) = unsafe { (*self.label, (*self.cargo).as_mut().unwrap_unchecked()) };
-        let emptied = empty(label, cargo)?;
-        (self.label, self.cargo) = (self.label.wrapping_add(1), self.cargo.wrapping_add(1));
+        let (label, resources) =
+            unsafe { (*self.label, (*self.resources).as_mut().unwrap_unchecked()) };
+        let emptied = empty(label, resources)?;
+        (self.label, self.resources) = (self.label.wrapping_add(1), self.resources.wrapping_add(1));
         self.next += 1;
         // Release pairs with the acquire in `Producer::len`.
         self.removed.store(self.next as u32, Ordering::Release);
@@ -239,12 +240,13 @@ mod tests {
         const ROUTE: u64 = 7 << 32;
         let (mut producer, mut consumer) = starting_at(u32::MAX - 1, 4);
         assert!(consumer.run(ROUTE | u64::from(u32::MAX - 1)).is_none());
-        let ids = [('a', 'A'), ('b', 'B'), ('c', 'C')]
-            .map(|(label, cargo)| ROUTE | u64::from(producer.append(label, cargo).unwrap()));
+        let ids = [('a', 'A'), ('b', 'B'), ('c', 'R')].map(|(label, resources)| {
+            ROUTE | u64::from(producer.append(label, resources).unwrap())
+        });
         assert!(consumer.run(ids[1]).is_none());
 
         let (mut run, _) = consumer.run(ids[0]).unwrap();
-        let both = |label, cargo: &mut char| Some([label, *cargo]);
+        let both = |label, resources: &mut char| Some([label, *resources]);
         assert_eq!(run.release(ids[1], both), None);
         assert_eq!((run.release(ids[0], |_, _| None::<()>), producer.room()), (None, 1));
         assert_eq!((run.release(ids[0], both), producer.room()), (Some(['a', 'A']), 2));

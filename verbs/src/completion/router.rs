@@ -21,9 +21,11 @@ use work_queue::{Producer, State};
 
 use super::reader::{Cursor, Entry, Slot};
 use super::{QueueHandle, ledger};
-use crate::{Cargo, DatagramAddress, Error, Failure, Operation, QueuePairNumber, Result, Token};
+use crate::{
+    DatagramAddress, Error, Failure, Operation, QueuePairNumber, Resources, Result, Token,
+};
 
-/// What we remember of a request while the device has it, apart from its cargo.
+/// What we remember of a request while the device has it, apart from its resources.
 #[derive(Clone, Copy)]
 pub(crate) struct Posted {
     pub(crate) token: Token,
@@ -36,19 +38,19 @@ pub(crate) struct Posted {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Owed {
     /// A completion, since it asked for one.
-    Word,
-    /// A completion with its cargo, whether it asked or not.
-    Cargo,
+    Completion,
+    /// A completion with its resources, whether it asked or not.
+    Resources,
     Nothing,
 }
 
 impl Owed {
     #[inline]
-    pub(crate) fn new(is_signaled: bool, cargo: &Cargo) -> Self {
-        match cargo {
-            Cargo::Nothing if is_signaled => Self::Word,
-            Cargo::Nothing => Self::Nothing,
-            _ => Self::Cargo,
+    pub(crate) fn new(is_signaled: bool, resources: &Resources) -> Self {
+        match resources {
+            Resources::Nothing if is_signaled => Self::Completion,
+            Resources::Nothing => Self::Nothing,
+            _ => Self::Resources,
         }
     }
 }
@@ -56,7 +58,7 @@ impl Owed {
 /// What the slow path returns. It is not a `Finished`, so that the fast path's need no address.
 struct Outcome {
     request: Posted,
-    cargo: Cargo,
+    resources: Resources,
     status: Result<(), Failure>,
     queue_pair: QueuePairNumber,
     is_datagram: bool,
@@ -91,11 +93,11 @@ struct Route {
 
 enum Consumer {
     Ordered {
-        ledger: ledger::Consumer<Posted, Cargo>,
+        ledger: ledger::Consumer<Posted, Resources>,
         queue_pair: QueuePairNumber,
     },
     Shared {
-        slab: slab::Consumer<(Posted, Cargo)>,
+        slab: slab::Consumer<(Posted, Resources)>,
         /// The slots before this one were emptied after the route was abandoned.
         swept: u32,
     },
@@ -118,7 +120,7 @@ impl Consumer {
 
     /// Takes any request that is left.
     fn abandon(&mut self) -> Option<Outcome> {
-        let ((request, cargo), queue_pair) = match self {
+        let ((request, resources), queue_pair) = match self {
             Self::Ordered { ledger, queue_pair } => (ledger.remove()?, *queue_pair),
             Self::Shared { slab, swept } => {
                 *swept = slab.first_filled(*swept)?;
@@ -126,7 +128,7 @@ impl Consumer {
             }
         };
         let status = Err(Failure::Abandoned);
-        Some(Outcome { request, cargo, status, queue_pair, is_datagram: false })
+        Some(Outcome { request, resources, status, queue_pair, is_datagram: false })
     }
 }
 
@@ -230,7 +232,7 @@ impl Router {
             }
         }
         let Some(outcome) = self.next_of_any_kind(cursor)? else { return Ok(None) };
-        let mut finished = Finished::new(outcome.request, outcome.cargo, outcome.queue_pair);
+        let mut finished = Finished::new(outcome.request, outcome.resources, outcome.queue_pair);
         (finished.status, finished.is_datagram) = (outcome.status, outcome.is_datagram);
         Ok(Some(finished))
     }
@@ -294,10 +296,10 @@ impl Router {
                 (slab.take(entry.id as u32), queue_pair)
             }
         };
-        let ((request, cargo), is_datagram) =
+        let ((request, resources), is_datagram) =
             (request.ok_or_else(unknown_entry)?, sender.is_some());
         self.sender = sender;
-        Ok(Outcome { request, cargo, status, queue_pair, is_datagram })
+        Ok(Outcome { request, resources, status, queue_pair, is_datagram })
     }
 
     #[inline]

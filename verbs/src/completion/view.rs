@@ -5,8 +5,8 @@ use std::fmt;
 use super::reader::Slot;
 use super::router::{Finished, HEADER_LEN};
 use crate::{
-    Buffer, Cargo, Classic, DatagramAddress, Failure, MemoryKind, MemoryWindow, Operation,
-    QueuePairNumber, Reader, RemoteKey, Token,
+    Buffer, Classic, DatagramAddress, Failure, MemoryKind, MemoryWindow, Operation,
+    QueuePairNumber, Reader, RemoteKey, Resources, Token,
 };
 
 /// The outcome of one request, lent by its [`CompletionQueue`](crate::CompletionQueue).
@@ -102,9 +102,9 @@ impl<'a, R: Reader> Completion<'a, R> {
     /// If its buffer is [opaque](MemoryKind::Opaque), the value is there and nowhere else.
     #[inline(always)]
     pub fn previous(&self) -> Option<u64> {
-        let (operation, cargo) = (self.finished.operation, self.finished.cargo());
+        let (operation, resources) = (self.finished.operation, self.finished.resources());
         let is_atomic = matches!(operation, Operation::FetchAdd | Operation::CompareSwap);
-        let buffer = cargo.buffers().first().filter(|_| is_atomic && self.status().is_ok())?;
+        let buffer = resources.buffers().first().filter(|_| is_atomic && self.status().is_ok())?;
         let bytes = (buffer.kind() == MemoryKind::Host).then(|| buffer.first_chunk())??;
         Some(u64::from_ne_bytes(*bytes))
     }
@@ -115,7 +115,7 @@ impl<'a, R: Reader> Completion<'a, R> {
     /// the request failed. After a send or a write, it is unchanged.
     #[inline(always)]
     pub fn into_buffer(self) -> Option<Buffer> {
-        self.into_cargo().into_buffer()
+        self.into_resources().into_buffer()
     }
 
     /// Gives back the list, if the request was posted with one.
@@ -123,13 +123,13 @@ impl<'a, R: Reader> Completion<'a, R> {
     /// What arrived fills each buffer to its capacity before the next gets any.
     #[inline(always)]
     pub fn into_list(self) -> Option<Vec<Buffer>> {
-        self.into_cargo().into_list()
+        self.into_resources().into_list()
     }
 
     /// Gives back the window, if the request was to bind or invalidate one.
     pub fn into_window(self) -> Option<MemoryWindow> {
         let (operation, status) = (self.operation(), self.status());
-        let mut window = self.finished.into_cargo().into_window()?;
+        let mut window = self.finished.into_resources().into_window()?;
         match (operation, status) {
             (_, Ok(())) => window.set_bound(operation == Operation::Bind),
             (Operation::Bind, Err(Failure::Flushed)) => window.set_perhaps_bound(),
@@ -139,17 +139,17 @@ impl<'a, R: Reader> Completion<'a, R> {
     }
 
     #[inline(always)]
-    fn into_cargo(self) -> Cargo {
+    fn into_resources(self) -> Resources {
         let (operation, len) = (self.operation(), self.byte_len());
-        let mut cargo = self.finished.into_cargo();
+        let mut resources = self.finished.into_resources();
         match operation {
             Operation::Receive | Operation::Read | Operation::FetchAdd | Operation::CompareSwap => {
-                cargo.set_len(len);
+                resources.set_len(len);
             }
-            Operation::WriteNotice => cargo.set_len(0),
+            Operation::WriteNotice => resources.set_len(0),
             Operation::Send | Operation::Write | Operation::Bind | Operation::Invalidate => {}
         }
-        cargo
+        resources
     }
 
     /// Only then do the slot's fields describe this request.

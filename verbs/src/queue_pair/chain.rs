@@ -6,7 +6,7 @@ use std::mem::{self, MaybeUninit};
 use std::ptr;
 
 use super::PostError;
-use crate::{Cargo, Refusal, sys};
+use crate::{Refusal, Resources, sys};
 
 /// The most elements that one request has.
 pub(super) const MOST_ELEMENTS: usize = 32;
@@ -41,7 +41,7 @@ pub(super) unsafe trait Queue<R> {
     /// # Safety
     ///
     /// It must be the last that was staged, and the provider must have refused it.
-    unsafe fn retract(&mut self, work: &Self::Work) -> Cargo;
+    unsafe fn retract(&mut self, work: &Self::Work) -> Resources;
 
     /// Takes no more requests, since the record of them may differ from the device's.
     fn fail(&mut self);
@@ -88,15 +88,15 @@ pub(super) fn post_one<R, Q: Queue<R>>(queue: &mut Q, request: R) -> Result<(), 
     if code == 0 {
         return Ok(());
     }
-    let cargo = if refused.is_null() {
+    let resources = if refused.is_null() {
         // Soft-RoCE reports a failed doorbell in this way, with the request already in its queue.
         queue.fail();
-        Cargo::Nothing
+        Resources::Nothing
     } else {
         // SAFETY: the provider refused the only request.
         unsafe { queue.retract(&work) }
     };
-    Err(PostError::new(Refusal::Device(code.saturating_abs()), cargo))
+    Err(PostError::new(Refusal::Device(code.saturating_abs()), resources))
 }
 
 /// Posts up to the first request that is refused, and takes none after it from `requests`.
@@ -111,13 +111,14 @@ pub(super) fn post_all<R, Q: Queue<R>>(
     let mut batch =
         Batch { queue, works, elements, staged: 0, used: 0, posted: 0, requests: PhantomData };
     let staging = batch.extend(requests);
-    let (refusal, cargo) = match (staging, batch.ring()) {
+    let (refusal, resources) = match (staging, batch.ring()) {
         (Ok(()), Ok(())) => return Ok(()),
-        // Any cargo from staging belongs to a later request than the one that the device refused.
-        (_, Err(refusal)) => (refusal, Cargo::Nothing),
-        (Err(error), Ok(())) => (error.refusal, error.cargo),
+        // Any resources from staging belong to a later request than the one that the device
+        // refused.
+        (_, Err(refusal)) => (refusal, Resources::Nothing),
+        (Err(error), Ok(())) => (error.refusal, error.resources),
     };
-    Err(PostError { refusal, cargo, posted: batch.posted })
+    Err(PostError { refusal, resources, posted: batch.posted })
 }
 
 struct Batch<'a, R, Q: Queue<R>> {
@@ -140,7 +141,7 @@ impl<R, Q: Queue<R>> Batch<'_, R, Q> {
             self.used += self.works[self.staged].write(work).element_count();
             self.staged += 1;
             if self.staged == BATCH_REQUESTS || self.used + MOST_ELEMENTS > BATCH_ELEMENTS {
-                self.ring().map_err(|refusal| PostError::new(refusal, Cargo::Nothing))?;
+                self.ring().map_err(|refusal| PostError::new(refusal, Resources::Nothing))?;
             }
         }
         Ok(())
@@ -169,7 +170,7 @@ impl<R, Q: Queue<R>> Batch<'_, R, Q> {
             self.posted += count;
             return Ok(());
         }
-        // An error has room for one request's cargo, so the refused ones stay in the ledger.
+        // An error has room for one request's resources, so the refused ones stay in the ledger.
         self.queue.fail();
         let accepted = (0..count).position(|index| first.wrapping_add(index) == refused);
         self.posted += accepted.unwrap_or(count);
@@ -210,7 +211,7 @@ mod tests {
 
         fn stage(&mut self, count: usize, room: &mut Elements) -> Result<Self::Work, PostError> {
             if count > MOST_ELEMENTS {
-                return Err(PostError::new(Refusal::QueueFull, Cargo::Nothing));
+                return Err(PostError::new(Refusal::QueueFull, Resources::Nothing));
             }
             self.staged += 1;
             room[..count].fill(MaybeUninit::new(sys::ibv_sge {
@@ -238,9 +239,9 @@ mod tests {
             0
         }
 
-        unsafe fn retract(&mut self, _: &Self::Work) -> Cargo {
+        unsafe fn retract(&mut self, _: &Self::Work) -> Resources {
             self.staged -= 1;
-            Cargo::Nothing
+            Resources::Nothing
         }
 
         fn fail(&mut self) {

@@ -7,7 +7,7 @@ use super::request::{Local, Target};
 use super::{Connected, PostError, QueuePair, Request};
 use crate::completion::{Owed, Posted};
 use crate::work::Extent;
-use crate::{Atomicity, Cargo, Operation, Refusal, sys};
+use crate::{Atomicity, Operation, Refusal, Resources, sys};
 
 const WORD: usize = size_of::<u64>();
 
@@ -58,11 +58,13 @@ impl<T> QueuePair<T, Connected> {
                 return Err(Refusal::TooLongForInline { len, limit });
             }
             Local::Inline(bytes) => bytes.len(),
-            Local::Owned(Cargo::Window(window)) => {
+            Local::Owned(Resources::Window(window)) => {
                 window.admit(request.operation, &held.windows, &held.domain)?;
                 0
             }
-            Local::Owned(cargo) => cargo.measure(extent, &held.domain, self.list_limit(extent))?,
+            Local::Owned(resources) => {
+                resources.measure(extent, &held.domain, self.list_limit(extent))?
+            }
         };
         let (len, room) = match request.target {
             Target::Datagram(to) if !held.address_handles.contains(to) => {
@@ -118,7 +120,7 @@ unsafe impl<T> Queue<Request<'_, T>> for QueuePair<T, Connected> {
         };
         let len = match self.measure(&request, extent) {
             Ok(len) => len,
-            Err(refusal) => return Err(PostError::new(refusal, request.local.into_cargo())),
+            Err(refusal) => return Err(PostError::new(refusal, request.local.into_resources())),
         };
         let Request { operation, opcode, mut local, target, extra, token, is_signaled, .. } =
             request;
@@ -127,7 +129,7 @@ unsafe impl<T> Queue<Request<'_, T>> for QueuePair<T, Connected> {
         let is_reported = is_signaled || self.unreported >= self.settings.send_depth / 2;
         let is_inline = extent == Extent::Len
             && len as usize <= self.inline_limit()
-            && !matches!(&local, Local::Owned(cargo) if !cargo.is_on_host());
+            && !matches!(&local, Local::Owned(resources) if !resources.is_on_host());
         let mut work = sys::ibv_send_wr {
             opcode,
             send_flags: flag(sys::IBV_SEND_SIGNALED, is_reported)
@@ -144,15 +146,15 @@ unsafe impl<T> Queue<Request<'_, T>> for QueuePair<T, Connected> {
                 work.num_sge = 1;
             }
             // SAFETY: `measure` found that the window is this queue pair's, which is live.
-            Local::Owned(Cargo::Window(window)) => unsafe { window.describe(&mut work) },
-            Local::Owned(cargo) => work.num_sge = cargo.describe(extent, len, elements),
+            Local::Owned(Resources::Window(window)) => unsafe { window.describe(&mut work) },
+            Local::Owned(resources) => work.num_sge = resources.describe(extent, len, elements),
         }
 
-        let cargo = local.into_cargo();
-        let owed = Owed::new(is_signaled, &cargo);
+        let resources = local.into_resources();
+        let owed = Owed::new(is_signaled, &resources);
         let held = &mut *self.handle.held;
-        let recorded = held.sends.record(Posted { token, operation, len, owed }, cargo);
-        work.wr_id = recorded.map_err(|cargo| PostError::new(Refusal::QueueFull, cargo))?;
+        let recorded = held.sends.record(Posted { token, operation, len, owed }, resources);
+        work.wr_id = recorded.map_err(|resources| PostError::new(Refusal::QueueFull, resources))?;
         if let Target::Datagram(to) = target {
             held.address_handles.keep_for(to, work.wr_id);
         }
@@ -166,7 +168,7 @@ unsafe impl<T> Queue<Request<'_, T>> for QueuePair<T, Connected> {
         unsafe { sys::ibv_post_send(self.as_raw(), first, refused) }
     }
 
-    unsafe fn retract(&mut self, work: &Self::Work) -> Cargo {
+    unsafe fn retract(&mut self, work: &Self::Work) -> Resources {
         // It may have been the one to be reported, so the next will be.
         self.unreported = self.settings.send_depth;
         // SAFETY: the caller's promises are the same.

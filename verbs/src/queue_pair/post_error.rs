@@ -1,21 +1,21 @@
 //! A request that was not posted.
 
 use crate::error::debug_as_display;
-use crate::{Buffer, Cargo, Error, MemoryWindow, Refusal};
+use crate::{Buffer, Error, MemoryWindow, Refusal, Resources};
 
 /// A request that was not posted, with its buffer, list or window.
 #[derive(thiserror::Error)]
 #[error("{refusal}")]
 pub struct PostError {
     pub(super) refusal: Refusal,
-    pub(super) cargo: Cargo,
+    pub(super) resources: Resources,
     pub(super) posted: usize,
 }
 
 impl PostError {
     #[cold]
-    pub(super) fn new(refusal: Refusal, cargo: Cargo) -> Self {
-        Self { refusal, cargo, posted: 0 }
+    pub(super) fn new(refusal: Refusal, resources: Resources) -> Self {
+        Self { refusal, resources, posted: 0 }
     }
 
     /// Why it was not posted.
@@ -31,17 +31,17 @@ impl PostError {
 
     /// Gives back the request's buffer, if it had a single one.
     pub fn into_buffer(self) -> Option<Buffer> {
-        self.cargo.into_buffer()
+        self.resources.into_buffer()
     }
 
     /// Gives back the request's list, if it had one.
     pub fn into_list(self) -> Option<Vec<Buffer>> {
-        self.cargo.into_list()
+        self.resources.into_list()
     }
 
     /// Gives back the request's window, if it had one, as it was before.
     pub fn into_window(self) -> Option<MemoryWindow> {
-        let mut window = self.cargo.into_window()?;
+        let mut window = self.resources.into_window()?;
         window.forget_plan();
         Some(window)
     }

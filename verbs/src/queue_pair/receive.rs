@@ -7,7 +7,7 @@ use super::handle::Receives;
 use super::{PostError, QueuePair};
 use crate::completion::{Owed, Posted, WorkQueue};
 use crate::work::Extent;
-use crate::{Buffers, Cargo, Operation, ProtectionDomain, Refusal, Token, sys};
+use crate::{Buffers, Operation, ProtectionDomain, Refusal, Resources, Token, sys};
 
 impl<T, S> QueuePair<T, S> {
     /// Posts a receive for a message of up to the capacity of a buffer, or of a list of them.
@@ -20,7 +20,7 @@ impl<T, S> QueuePair<T, S> {
     /// Posts a receive without a buffer, for a write with an immediate or an empty send.
     #[inline]
     pub fn post_recv_immediate(&mut self, token: Token) -> Result<(), PostError> {
-        chain::post_one(self, Receive::new(Buffers(Cargo::Nothing), token))
+        chain::post_one(self, Receive::new(Buffers(Resources::Nothing), token))
     }
 
     /// Posts receives in order, in the manner of [`post_batch`](Self::post_batch).
@@ -45,7 +45,7 @@ unsafe impl<T, S> Queue<Receive> for QueuePair<T, S> {
             Receives::Shared { .. } => Refusal::SharesReceives,
             Receives::Own(queue) => return queue.stage(receive, room),
         };
-        Err(PostError::new(refusal, receive.cargo))
+        Err(PostError::new(refusal, receive.resources))
     }
 
     #[inline]
@@ -54,11 +54,11 @@ unsafe impl<T, S> Queue<Receive> for QueuePair<T, S> {
         unsafe { sys::ibv_post_recv(self.as_raw(), first, refused) }
     }
 
-    unsafe fn retract(&mut self, work: &Self::Work) -> Cargo {
+    unsafe fn retract(&mut self, work: &Self::Work) -> Resources {
         match &mut self.handle.held.receives {
             // SAFETY: the caller's promises are the same.
             Receives::Own(queue) => unsafe { queue.retract(work) },
-            Receives::Shared { .. } => Cargo::Nothing,
+            Receives::Shared { .. } => Resources::Nothing,
         }
     }
 
@@ -68,14 +68,14 @@ unsafe impl<T, S> Queue<Receive> for QueuePair<T, S> {
 }
 
 pub(super) struct Receive {
-    cargo: Cargo,
+    resources: Resources,
     token: Token,
 }
 
 impl Receive {
     #[inline]
     pub(super) fn new(into: impl Into<Buffers>, token: Token) -> Self {
-        Self { cargo: into.into().0, token }
+        Self { resources: into.into().0, token }
     }
 }
 
@@ -98,25 +98,25 @@ impl ReceiveQueue {
     #[inline]
     pub(super) fn stage(
         &mut self,
-        Receive { cargo, token }: Receive,
+        Receive { resources, token }: Receive,
         elements: &mut Elements,
     ) -> Result<sys::ibv_recv_wr, PostError> {
-        let len = match cargo.measure(Extent::Capacity, &self.domain, self.list_limit) {
+        let len = match resources.measure(Extent::Capacity, &self.domain, self.list_limit) {
             // Not every device flushes what is posted after a failure.
             _ if self.ledger.has_failed() => Err(Refusal::QueuePairFailed),
             // mlx5 puts a short message in its completion, and has the processor copy it from there.
-            _ if !cargo.is_on_host() => Err(Refusal::OpaqueReceive),
+            _ if !resources.is_on_host() => Err(Refusal::OpaqueReceive),
             measured => measured,
         };
         let len = match len {
             Ok(len) => len.min(self.message_limit) as u32,
-            Err(refusal) => return Err(PostError::new(refusal, cargo)),
+            Err(refusal) => return Err(PostError::new(refusal, resources)),
         };
         let headers = usize::from(self.ledger.takes_datagrams());
-        let count = cargo.describe(Extent::Capacity, len, &mut elements[headers..]);
-        let (operation, owed) = (Operation::Receive, Owed::new(true, &cargo));
-        let recorded = self.ledger.record(Posted { token, operation, len, owed }, cargo);
-        let wr_id = recorded.map_err(|cargo| PostError::new(Refusal::QueueFull, cargo))?;
+        let count = resources.describe(Extent::Capacity, len, &mut elements[headers..]);
+        let (operation, owed) = (Operation::Receive, Owed::new(true, &resources));
+        let recorded = self.ledger.record(Posted { token, operation, len, owed }, resources);
+        let wr_id = recorded.map_err(|resources| PostError::new(Refusal::QueueFull, resources))?;
         if let Some(header) = self.ledger.header(wr_id) {
             elements[0].write(header);
         }
@@ -126,7 +126,7 @@ impl ReceiveQueue {
     /// # Safety
     ///
     /// As for [`Queue::retract`].
-    pub(super) unsafe fn retract(&mut self, work: &sys::ibv_recv_wr) -> Cargo {
+    pub(super) unsafe fn retract(&mut self, work: &sys::ibv_recv_wr) -> Resources {
         // SAFETY: the caller's promises are the same.
         unsafe { self.ledger.retract(work.wr_id) }
     }

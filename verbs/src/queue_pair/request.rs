@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
 use crate::{
-    AddressHandle, Buffer, Buffers, Cargo, ConnectedTransport, Datagram, ExposedRegion,
-    MemoryWindow, Operation, Reliable, RemoteAccess, RemoteKey, RemoteRegion, Token, sys,
+    AddressHandle, Buffer, Buffers, ConnectedTransport, Datagram, ExposedRegion, MemoryWindow,
+    Operation, Reliable, RemoteAccess, RemoteKey, RemoteRegion, Resources, Token, sys,
 };
 
 /// Work for the send queue of a queue pair with transport `T`.
@@ -148,7 +148,7 @@ impl<'a> Request<'a, Reliable> {
         access: RemoteAccess,
     ) -> Self {
         window.plan(region, range, access);
-        let window = Payload(Local::Owned(Cargo::Window(window)));
+        let window = Payload(Local::Owned(Resources::Window(window)));
         Self::new(Operation::Bind, sys::IBV_WR_BIND_MW, window, Target::Window)
     }
 
@@ -156,7 +156,7 @@ impl<'a> Request<'a, Reliable> {
     #[doc(alias = "IBV_WR_LOCAL_INV")]
     pub fn invalidate(window: MemoryWindow) -> Self {
         let extra = window.key().0;
-        let window = Payload(Local::Owned(Cargo::Window(window)));
+        let window = Payload(Local::Owned(Resources::Window(window)));
         let opcode = sys::IBV_WR_LOCAL_INV;
         Self { extra, ..Self::new(Operation::Invalidate, opcode, window, Target::Window) }
     }
@@ -248,15 +248,15 @@ pub struct Payload<'a>(Local<'a>);
 #[derive(Debug)]
 pub(super) enum Local<'a> {
     Inline(&'a [u8]),
-    Owned(Cargo),
+    Owned(Resources),
 }
 
 impl Local<'_> {
     #[inline]
-    pub(super) fn into_cargo(self) -> Cargo {
+    pub(super) fn into_resources(self) -> Resources {
         match self {
-            Self::Inline(_) => Cargo::Nothing,
-            Self::Owned(cargo) => cargo,
+            Self::Inline(_) => Resources::Nothing,
+            Self::Owned(resources) => resources,
         }
     }
 }
@@ -264,14 +264,14 @@ impl Local<'_> {
 impl From<Buffer> for Payload<'_> {
     #[inline]
     fn from(buffer: Buffer) -> Self {
-        Self(Local::Owned(Cargo::Buffer(buffer)))
+        Self(Local::Owned(Resources::Buffer(buffer)))
     }
 }
 
 impl From<Vec<Buffer>> for Payload<'_> {
     #[inline]
     fn from(list: Vec<Buffer>) -> Self {
-        Self(Local::Owned(Cargo::List(list)))
+        Self(Local::Owned(Resources::List(list)))
     }
 }
 

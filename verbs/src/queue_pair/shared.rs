@@ -12,7 +12,7 @@ use super::receive::{Receive, ReceiveQueue};
 use crate::completion::{Router, WorkQueue};
 use crate::error::{created, released, within};
 use crate::{
-    Buffers, Cargo, CompletionQueue, Error, ProtectionDomain, QueuePairNumber, Reader, Result,
+    Buffers, CompletionQueue, Error, ProtectionDomain, QueuePairNumber, Reader, Resources, Result,
     Token, sys,
 };
 
@@ -56,7 +56,7 @@ impl SharedReceiveQueue {
     /// Posts a receive without a buffer, for a write with an immediate or an empty send.
     #[inline]
     pub fn post_recv_immediate(&mut self, token: Token) -> Result<(), PostError> {
-        self.post_recv(Buffers(Cargo::Nothing), token)
+        self.post_recv(Buffers(Resources::Nothing), token)
     }
 
     /// Posts receives, in the manner of [`post_batch`](crate::QueuePair::post_batch).
@@ -113,7 +113,7 @@ unsafe impl Queue<Receive> for SharedReceiveQueue {
         unsafe { sys::ibv_post_srq_recv(self.as_raw(), first, refused) }
     }
 
-    unsafe fn retract(&mut self, work: &Self::Work) -> Cargo {
+    unsafe fn retract(&mut self, work: &Self::Work) -> Resources {
         // SAFETY: the caller's promises are the same.
         unsafe { self.receives.retract(work) }
     }

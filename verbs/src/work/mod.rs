@@ -1,10 +1,10 @@
 //! What passes from a posted request to its completion: its token, its operation, and what it owns.
 
-mod cargo;
+mod resources;
 mod window;
 
-pub use cargo::Buffers;
-pub(crate) use cargo::{Cargo, Extent};
+pub use resources::Buffers;
+pub(crate) use resources::{Extent, Resources};
 pub use window::MemoryWindow;
 pub(crate) use window::Windows;
 

@@ -3,7 +3,7 @@
 use std::mem::{self, ManuallyDrop};
 
 use super::Posted;
-use crate::{Cargo, Failure, Operation, QueuePairNumber, Token};
+use crate::{Failure, Operation, QueuePairNumber, Resources, Token};
 
 pub(in crate::completion) struct Finished {
     pub(in crate::completion) token: Token,
@@ -15,25 +15,26 @@ pub(in crate::completion) struct Finished {
     pub(in crate::completion) is_datagram: bool,
     /// Dropped by hand: the compiler's own code for that is a call, which takes our address and so
     /// forces every field through memory.
-    cargo: ManuallyDrop<Cargo>,
+    resources: ManuallyDrop<Resources>,
 }
 
 impl Finished {
     /// A success, and no datagram.
     #[inline(always)]
-    pub(super) fn new(request: Posted, cargo: Cargo, queue_pair: QueuePairNumber) -> Self {
-        let (Posted { token, operation, len, .. }, cargo) = (request, ManuallyDrop::new(cargo));
-        Self { token, operation, len, status: Ok(()), queue_pair, is_datagram: false, cargo }
+    pub(super) fn new(request: Posted, resources: Resources, queue_pair: QueuePairNumber) -> Self {
+        let (Posted { token, operation, len, .. }, resources) =
+            (request, ManuallyDrop::new(resources));
+        Self { token, operation, len, status: Ok(()), queue_pair, is_datagram: false, resources }
     }
 
     #[inline(always)]
-    pub(in crate::completion) fn cargo(&self) -> &Cargo {
-        &self.cargo
+    pub(in crate::completion) fn resources(&self) -> &Resources {
+        &self.resources
     }
 
     #[inline(always)]
-    pub(in crate::completion) fn into_cargo(mut self) -> Cargo {
-        take(&mut self.cargo)
+    pub(in crate::completion) fn into_resources(mut self) -> Resources {
+        take(&mut self.resources)
     }
 }
 
@@ -41,19 +42,19 @@ impl Drop for Finished {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
-        fn discard(_: Cargo) {}
+        fn discard(_: Resources) {}
 
-        if !matches!(*self.cargo, Cargo::Nothing) {
-            discard(take(&mut self.cargo));
+        if !matches!(*self.resources, Resources::Nothing) {
+            discard(take(&mut self.resources));
         }
     }
 }
 
 /// Touches only the tag when there is nothing to take.
 #[inline(always)]
-pub(super) fn take(cargo: &mut Cargo) -> Cargo {
-    match cargo {
-        Cargo::Nothing => Cargo::Nothing,
-        _ => mem::replace(cargo, Cargo::Nothing),
+pub(super) fn take(resources: &mut Resources) -> Resources {
+    match resources {
+        Resources::Nothing => Resources::Nothing,
+        _ => mem::replace(resources, Resources::Nothing),
     }
 }

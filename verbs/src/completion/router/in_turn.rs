@@ -4,7 +4,7 @@ use super::{Consumer, Finished, Owed, Posted, Route, Router, finished};
 use crate::completion::ledger::Run;
 use crate::completion::rarely;
 use crate::completion::reader::{Cursor, Entry, Slot};
-use crate::{Cargo, Error, Operation, QueuePairNumber, sys};
+use crate::{Error, Operation, QueuePairNumber, Resources, sys};
 
 impl Router {
     /// The requests from that of `entry` on, if it is the oldest.
@@ -35,13 +35,13 @@ impl Router {
         while let Some(first) = next
             && let Some(mut turn) = self.turn(first)
         {
-            // Each arm is a loop of its own. The first two have no cargo to move, so they make no
-            // call, and they know whether the entry's other fields apply.
+            // Each arm is a loop of its own. The first two have no resources to move, so they make
+            // no call, and they know whether the entry's other fields apply.
             let declined = match (turn.first.owed, turn.first.operation) {
-                (Owed::Word, Operation::Receive) => {
+                (Owed::Completion, Operation::Receive) => {
                     turn.drain_bare(Operation::Receive, cursor, &mut each)
                 }
-                (Owed::Word, sent) => turn.drain_bare(sent, cursor, &mut each),
+                (Owed::Completion, sent) => turn.drain_bare(sent, cursor, &mut each),
                 _ => turn.drain(cursor, &mut each),
             }?;
             next = match declined {
@@ -58,7 +58,7 @@ impl Router {
 
 /// The requests of one work queue that are next to finish.
 pub(super) struct Turn<'a> {
-    requests: Run<'a, Posted, Cargo>,
+    requests: Run<'a, Posted, Resources>,
     /// The oldest of them when the turn began.
     first: Posted,
     queue_pair: QueuePairNumber,
@@ -71,9 +71,9 @@ impl Turn<'_> {
         self.requests.release(
             entry.id,
             #[inline(always)]
-            |request, cargo| {
+            |request, resources| {
                 (entry.status == sys::IBV_WC_SUCCESS && request.owed != Owed::Nothing)
-                    .then(|| Finished::new(request, finished::take(cargo), self.queue_pair))
+                    .then(|| Finished::new(request, finished::take(resources), self.queue_pair))
             },
         )
     }
@@ -91,7 +91,7 @@ impl Turn<'_> {
         )
     }
 
-    /// The same, as long as each is an `operation` with no cargo.
+    /// The same, as long as each is an `operation` with no resources.
     #[inline(always)]
     fn drain_bare<C: Cursor, E>(
         &mut self,
@@ -106,7 +106,7 @@ impl Turn<'_> {
                 let (token, len) = self.requests.release(id, |request, _| {
                     // One branch, where comparisons would take three.
                     let differences = (status ^ sys::IBV_WC_SUCCESS)
-                        | (request.owed as u32 ^ Owed::Word as u32)
+                        | (request.owed as u32 ^ Owed::Completion as u32)
                         | (request.operation as u32 ^ operation as u32);
                     if differences != 0 {
                         rarely();
@@ -114,8 +114,8 @@ impl Turn<'_> {
                     }
                     Some((request.token, request.len))
                 })?;
-                let request = Posted { token, operation, len, owed: Owed::Word };
-                Some(each(Finished::new(request, Cargo::Nothing, self.queue_pair), slot))
+                let request = Posted { token, operation, len, owed: Owed::Completion };
+                Some(each(Finished::new(request, Resources::Nothing, self.queue_pair), slot))
             },
         )
     }

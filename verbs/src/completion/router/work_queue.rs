@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::{Headers, Posted, slab};
 use crate::completion::{QueueHandle, ledger};
-use crate::{Cargo, ProtectionDomain, QueuePairNumber, Result, sys};
+use crate::{ProtectionDomain, QueuePairNumber, Resources, Result, sys};
 
 /// The posting end of a route. Dropping it says that the device has let go of all its requests.
 pub(crate) struct WorkQueue {
@@ -18,8 +18,8 @@ pub(crate) struct WorkQueue {
 }
 
 pub(super) enum Producer {
-    Ordered(ledger::Producer<Posted, Cargo>),
-    Shared(slab::Producer<(Posted, Cargo)>),
+    Ordered(ledger::Producer<Posted, Resources>),
+    Shared(slab::Producer<(Posted, Resources)>),
 }
 
 /// What the two ends of a route tell each other.
@@ -113,23 +113,29 @@ impl WorkQueue {
         self.headers.as_ref().map(|headers| headers.element(id))
     }
 
-    /// Returns the `wr_id` to post, or the cargo if the queue is full. This comes before posting,
-    /// since another thread may poll the completion at once.
+    /// Returns the `wr_id` to post, or the resources if the queue is full. This comes before
+    /// posting, since another thread may poll the completion at once.
     #[inline]
-    pub(crate) fn record(&mut self, request: Posted, cargo: Cargo) -> Result<u64, Cargo> {
+    pub(crate) fn record(
+        &mut self,
+        request: Posted,
+        resources: Resources,
+    ) -> Result<u64, Resources> {
         let place = match &mut self.requests {
-            Producer::Ordered(ledger) => ledger.append(request, cargo)?,
-            Producer::Shared(slab) => slab.insert((request, cargo)).map_err(|(_, cargo)| cargo)?,
+            Producer::Ordered(ledger) => ledger.append(request, resources)?,
+            Producer::Shared(slab) => {
+                slab.insert((request, resources)).map_err(|(_, resources)| resources)?
+            }
         };
         Ok(u64::from(self.route) << 32 | u64::from(place))
     }
 
-    /// Takes back the request `id`, and gives its cargo.
+    /// Takes back the request `id`, and gives its resources.
     ///
     /// # Safety
     ///
     /// It must be the last one recorded, and the device must not have accepted it.
-    pub(crate) unsafe fn retract(&mut self, id: u64) -> Cargo {
+    pub(crate) unsafe fn retract(&mut self, id: u64) -> Resources {
         // SAFETY: while the queue is open, the router removes no further than an entry names.
         let request = unsafe {
             match &mut self.requests {
@@ -137,7 +143,7 @@ impl WorkQueue {
                 Producer::Shared(slab) => slab.retract(id as u32),
             }
         };
-        request.map_or(Cargo::Nothing, |(_, cargo)| cargo)
+        request.map_or(Resources::Nothing, |(_, resources)| resources)
     }
 }
 

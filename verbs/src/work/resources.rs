@@ -23,24 +23,24 @@ use crate::{Buffer, MemoryKind, MemoryWindow, ProtectionDomain, Refusal, sys};
 /// ```
 #[derive(Debug)]
 #[doc(alias = "sg_list", alias = "scatter", alias = "gather")]
-pub struct Buffers(pub(crate) Cargo);
+pub struct Buffers(pub(crate) Resources);
 
 impl From<Buffer> for Buffers {
     #[inline]
     fn from(buffer: Buffer) -> Self {
-        Self(Cargo::Buffer(buffer))
+        Self(Resources::Buffer(buffer))
     }
 }
 
 impl From<Vec<Buffer>> for Buffers {
     #[inline]
     fn from(list: Vec<Buffer>) -> Self {
-        Self(Cargo::List(list))
+        Self(Resources::List(list))
     }
 }
 
 #[derive(Debug)]
-pub(crate) enum Cargo {
+pub(crate) enum Resources {
     Nothing,
     Buffer(Buffer),
     List(Vec<Buffer>),
@@ -66,7 +66,7 @@ impl Extent {
     }
 }
 
-impl Cargo {
+impl Resources {
     #[inline]
     pub(crate) fn buffers(&self) -> &[Buffer] {
         match self {
