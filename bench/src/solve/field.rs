@@ -1,7 +1,7 @@
 //! One rank's part of a vector, and the arithmetic that needs no other rank.
 
 use std::iter::zip;
-use std::ops::{Index, IndexMut, Range};
+use std::ops::{DerefMut, Index, IndexMut, Range};
 
 use anyhow::{Context, Result};
 
@@ -11,39 +11,75 @@ use super::grid::{Block, Point};
 ///
 /// Around them lies a layer of zeros, so that the stencil needs no special case at the edges.
 #[derive(Debug)]
-pub(super) struct Field {
+pub(super) struct Field<V = Vec<f64>> {
     block: Block,
     padded: Block,
-    values: Vec<f64>,
+    values: V,
 }
+
+/// Where a field keeps its numbers: a vector, or memory from a pool.
+pub(super) trait Values: DerefMut<Target = [f64]> {}
+
+impl<V: DerefMut<Target = [f64]>> Values for V {}
 
 impl Field {
     pub(super) fn zero(block: &Block) -> Result<Self> {
-        let (padded, mut values) = (block.padded(), Vec::new());
-        values.try_reserve_exact(padded.len()).context("lower --points, or use more hosts")?;
-        values.resize(padded.len(), 0.0);
-        Ok(Self { block: block.clone(), padded, values })
+        let (len, mut values) = (block.padded().len(), Vec::new());
+        values.try_reserve_exact(len).context("lower --points, or use more hosts")?;
+        values.resize(len, 0.0);
+        Ok(Self::new(block, values))
+    }
+}
+
+impl<V: Values> Field<V> {
+    /// `zeros` has one for each point of the padded block.
+    pub(super) fn new(block: &Block, zeros: V) -> Self {
+        Self { block: block.clone(), padded: block.padded(), values: zeros }
     }
 
-    pub(super) fn from_fn(block: &Block, value: impl Fn(Point) -> f64) -> Result<Self> {
-        let mut field = Self::zero(block)?;
-        for first @ [x, y, z] in block.rows() {
-            let row = field.row(first);
-            for (along, ours) in field.values[row].iter_mut().enumerate() {
+    /// Those of the padded block, in row-major order.
+    pub(super) fn values(&self) -> &V {
+        &self.values
+    }
+
+    pub(super) fn fill(&mut self, value: impl Fn(Point) -> f64) {
+        for first @ [x, y, z] in self.block.rows() {
+            let row = self.row(first);
+            for (along, ours) in self.values[row].iter_mut().enumerate() {
                 *ours = value([x, y, z + along]);
             }
         }
-        Ok(field)
     }
 
     pub(super) fn dot(&self, other: &Self) -> f64 {
-        zip(&self.values, &other.values).map(|(ours, theirs)| ours * theirs).sum()
+        zip(&*self.values, &*other.values).map(|(ours, theirs)| ours * theirs).sum()
     }
 
-    /// Becomes `a * self + b * other`.
-    pub(super) fn combine(&mut self, a: f64, b: f64, other: &Self) {
-        for (ours, theirs) in zip(&mut self.values, &other.values) {
-            *ours = a * *ours + b * theirs;
+    /// Becomes `self + a * other`.
+    pub(super) fn add(&mut self, a: f64, other: &Field) {
+        self.block.planes().for_each(|x| self.add_in_plane(x, a, other));
+    }
+
+    /// The same in plane `x` alone.
+    pub(super) fn add_in_plane(&mut self, x: usize, a: f64, other: &Field) {
+        let [_, ys, zs] = &self.padded.0;
+        let plane = self.offset([x, ys.start, zs.start])..self.offset([x + 1, ys.start, zs.start]);
+        for (ours, theirs) in zip(&mut self.values[plane.clone()], &other.values[plane]) {
+            *ours += a * theirs;
+        }
+    }
+
+    /// Becomes `a * self + other`.
+    pub(super) fn scale_and_add(&mut self, a: f64, other: &Field) {
+        for (ours, theirs) in zip(&mut *self.values, &other.values) {
+            *ours = a * *ours + theirs;
+        }
+    }
+
+    /// Becomes `first + a * second`.
+    pub(super) fn set_to_sum(&mut self, first: &Field<impl Values>, a: f64, second: &Field) {
+        for (ours, (first, second)) in zip(&mut *self.values, zip(&*first.values, &second.values)) {
+            *ours = first + a * second;
         }
     }
 
@@ -57,13 +93,8 @@ impl Field {
         self.block.rows().filter_map(in_row).max_by(f64::total_cmp).unwrap_or(0.0)
     }
 
-    /// The first coordinates of its points.
-    pub(super) fn planes(&self) -> Range<usize> {
-        self.block.0[0].clone()
-    }
-
     /// Applies the seven-point stencil to plane `x`, as if all beyond the block were zero.
-    pub(super) fn stencil(&self, x: usize, result: &mut Self) {
+    pub(super) fn stencil(&self, x: usize, result: &mut Field) {
         let [_, ys, zs] = &self.block.0;
         let (u, row) = (&self.values[..], self.padded.0[2].len());
         let plane = row * self.padded.0[1].len();

@@ -1,20 +1,26 @@
 //! The grid, and which rank has which block of it.
 
+use std::iter::zip;
 use std::ops::Range;
 
-use anyhow::{Context, Result};
-use farside_msgpass::Rank;
+use anyhow::{Result, ensure};
+use farside_msgpass::topology::{Dimension, Shift, balance};
+use farside_msgpass::{Comm, Layout, Rank};
 
 /// Along each axis the unknowns count from 1. The walls are at 0, and one past the last.
 pub(super) type Point = [usize; 3];
 
 /// A cube of unknowns, cut along each axis so that every rank has one block.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(super) struct Grid {
+    /// The ranks, in a Cartesian topology.
+    pub(super) comm: Comm,
     /// Unknowns along an edge.
     pub(super) points: usize,
     /// Blocks along each axis.
-    pub(super) blocks: [usize; 3],
+    pub(super) blocks: [u32; 3],
+    /// Our points. Along an axis, the lengths of blocks differ by at most one.
+    pub(super) block: Block,
 }
 
 /// A box of points.
@@ -22,60 +28,41 @@ pub(super) struct Grid {
 pub(super) struct Block(pub(super) [Range<usize>; 3]);
 
 impl Grid {
-    /// Finds the cuts that leave the least to send.
-    pub(super) fn new(points: usize, ranks: u32) -> Result<Self> {
-        let ranks = ranks as usize;
-        let divisors = |n: usize| (1..=n).filter(move |&divisor| n.is_multiple_of(divisor));
-        let blocks = divisors(ranks)
-            .flat_map(|z| divisors(ranks / z).map(move |y| [ranks / z / y, y, z]))
-            .filter(|blocks| blocks.iter().all(|&count| count <= points))
-            .min_by_key(|blocks| blocks.iter().sum::<usize>());
-        let blocks = blocks.with_context(|| {
-            format!(
-                "a grid of {points} points an edge cannot be cut into {ranks} blocks; \
-                 raise --points, or use another number of ranks"
-            )
-        })?;
-        Ok(Self { points, blocks })
+    /// All ranks call it together.
+    pub(super) fn new(world: &Comm, points: usize) -> Result<Self> {
+        let (ranks, mut blocks) = (world.size(), [0; 3]);
+        balance(ranks, &mut blocks)?;
+        ensure!(
+            blocks.iter().all(|&count| count as usize <= points),
+            "a grid of {points} points an edge cannot be cut into {ranks} blocks, as {blocks:?}; \
+             raise --points, or use another number of ranks"
+        );
+        let comm = world.cartesian(&blocks.map(Dimension::open))?;
+        let coordinates = comm.grid()?.coordinates();
+        let block = Block([0, 1, 2].map(|axis| {
+            let cut = |place: u32| 1 + place as usize * points / blocks[axis] as usize;
+            cut(coordinates[axis])..cut(coordinates[axis] + 1)
+        }));
+        Ok(Self { comm, points, blocks, block })
     }
 
-    pub(super) fn spacing(self) -> f64 {
+    pub(super) fn spacing(&self) -> f64 {
         1.0 / (self.points + 1) as f64
     }
 
-    /// A rank's points. Along an axis, the lengths of blocks differ by at most one.
-    pub(super) fn block(self, rank: Rank) -> Block {
-        Block([0, 1, 2].map(|axis| {
-            let cut = |place| 1 + place * self.points / self.blocks[axis];
-            let place = self.place(rank, axis);
-            cut(place)..cut(place + 1)
-        }))
-    }
-
-    /// The ranks whose blocks touch this one's, each with the layer of our points that it touches.
-    pub(super) fn neighbours(self, rank: Rank) -> Vec<(Rank, Block)> {
-        let (block, mut neighbours) = (self.block(rank), Vec::new());
-        for (axis, range) in block.0.iter().enumerate() {
-            let (place, stride) = (self.place(rank, axis), self.stride(axis) as u32);
-            if place > 0 {
-                neighbours.push((Rank(rank.0 - stride), block.layer(axis, range.start)));
-            }
-            if place + 1 < self.blocks[axis] {
-                neighbours.push((Rank(rank.0 + stride), block.layer(axis, range.end - 1)));
-            }
+    /// The ranks whose blocks touch ours, each with the layer of our points that it touches.
+    ///
+    /// A layer includes the padding around it, so that one across the first axis is contiguous.
+    pub(super) fn neighbours(&self) -> Result<Vec<(Rank, Block)>> {
+        let (padded, mut neighbours) = (self.block.padded(), Vec::new());
+        for (axis, range) in self.block.0.iter().enumerate() {
+            let Shift { source: below, destination: above } = self.comm.grid()?.shift(axis, 1)?;
+            neighbours.push((below, padded.layer(axis, range.start)));
+            neighbours.push((above, padded.layer(axis, range.end - 1)));
         }
+        neighbours.retain(|&(rank, _)| rank != Rank::NOBODY);
         neighbours.sort_by_key(|&(rank, _)| rank);
-        neighbours
-    }
-
-    /// How many blocks come before a rank's along an axis.
-    fn place(self, rank: Rank, axis: usize) -> usize {
-        rank.0 as usize / self.stride(axis) % self.blocks[axis]
-    }
-
-    /// How far apart the ranks of neighbours along an axis are.
-    fn stride(self, axis: usize) -> usize {
-        self.blocks[axis + 1..].iter().product()
+        Ok(neighbours)
     }
 }
 
@@ -94,9 +81,22 @@ impl Block {
         xs.clone().flat_map(move |x| ys.clone().map(move |y| [x, y, zs.start]))
     }
 
+    /// The first coordinates of its points.
+    pub(super) fn planes(&self) -> Range<usize> {
+        self.0[0].clone()
+    }
+
     /// With one more layer on every side.
     pub(super) fn padded(&self) -> Self {
         Self(self.0.clone().map(|range| range.start - 1..range.end + 1))
+    }
+
+    /// Where its points lie in an array of all the points of `whole`.
+    pub(super) fn layout_in(&self, whole: &Self) -> Result<Layout> {
+        let shape = whole.0.each_ref().map(Range::len);
+        let ranges =
+            zip(&self.0, &whole.0).map(|(it, all)| it.start - all.start..it.end - all.start);
+        Ok(Layout::subarray(&shape, &ranges.collect::<Vec<_>>())?)
     }
 
     fn layer(&self, axis: usize, at: usize) -> Self {

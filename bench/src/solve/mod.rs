@@ -1,7 +1,7 @@
 //! `farside-bench solve`: conjugate gradients for a Poisson problem, on any number of ranks.
 //!
-//! Farside is in [`halo`] (a pool, and messages that overlap with work), [`cg`] (allreduce) and
-//! [`progress`] (a table). The rest is arithmetic.
+//! Farside is in [`grid`] (a Cartesian topology), [`halo`] (a pool, and faces that are sent by
+//! layout), [`cg`] (a persistent allreduce) and [`progress`] (a table). The rest is arithmetic.
 
 mod cg;
 mod field;
@@ -15,6 +15,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
+use farside_msgpass::topology::balance;
 use farside_msgpass::{Comm, Max, Node, NodeBuilder, Sum};
 use nix::sys::sysinfo::sysinfo;
 
@@ -65,8 +66,7 @@ pub(crate) fn run(builder: NodeBuilder, options: &Options) -> Result<()> {
     let &Options { processes, points, goal, json } = options;
     crate::in_job(builder, processes, |node| {
         let world = Comm::world(node)?;
-        let grid = Grid::new(points.into(), world.size())?;
-        let (_, report) = solve(node, &world, grid, goal)?;
+        let (_, report) = solve(node, &Grid::new(&world, points.into())?, goal)?;
         world.close(PATIENCE)?;
 
         let Some(report) = report else { return Ok(()) };
@@ -84,13 +84,14 @@ pub(crate) fn run(builder: NodeBuilder, options: &Options) -> Result<()> {
 /// Solves a small problem together, and then on each rank alone. The answers must be the same.
 pub(crate) fn demonstrate(node: &Node, world: &Comm) -> Result<Option<Report>> {
     const GOAL: Goal = Goal { tolerance: 1e-8, max_iterations: 100_000 };
-    let grid = (9..).find_map(|points| Grid::new(points, world.size()).ok());
-    let grid = grid.expect("some grid has as many planes as there are ranks");
-    let (together, report) = solve(node, world, grid, GOAL)?;
+    // Every block needs a point, and the first axis has the most blocks.
+    let mut blocks = [0; 3];
+    balance(world.size(), &mut blocks)?;
+    let points = blocks[0].max(9) as usize;
+    let (together, report) = solve(node, &Grid::new(world, points)?, GOAL)?;
 
-    let (only_us, whole) = (Comm::from_peers(node, "alone", [])?, Grid::new(grid.points, 1)?);
-    let mut halo = Halo::new(node, &only_us, whole)?;
-    let (alone, _) = cg::solve(&only_us, whole, &mut halo, GOAL, |_| Ok(()))?;
+    let whole = Grid::new(&Comm::from_peers(node, "alone", [])?, points)?;
+    let (alone, _) = cg::solve(&whole, &mut Halo::new(node, &whole)?, GOAL, |_| Ok(()))?;
 
     let distance = world.allreduce_one(together.distance(|point| alone[point]), Max)?;
     ensure!(distance < 1e-7, "the answer is {distance:e} away from that of one rank");
@@ -98,13 +99,14 @@ pub(crate) fn demonstrate(node: &Node, world: &Comm) -> Result<Option<Report>> {
 }
 
 /// Gives each rank its block of the solution, and rank 0 the report.
-fn solve(node: &Node, world: &Comm, grid: Grid, goal: Goal) -> Result<(Field, Option<Report>)> {
-    check_memory(node, world, grid)?;
-    let mut halo = Halo::new(node, world, grid)?;
+fn solve(node: &Node, grid: &Grid, goal: Goal) -> Result<(Field, Option<Report>)> {
+    let world = &grid.comm;
+    check_memory(node, grid)?;
+    let mut halo = Halo::new(node, grid)?;
     let mut progress = Progress::new(node, world, goal.tolerance)?;
 
     let start = Instant::now();
-    let (solution, last) = cg::solve(world, grid, &mut halo, goal, |step| progress.publish(step))?;
+    let (solution, last) = cg::solve(grid, &mut halo, goal, |step| progress.publish(step))?;
     let seconds = start.elapsed().as_secs_f64();
     progress.finish()?;
 
@@ -124,8 +126,8 @@ fn solve(node: &Node, world: &Comm, grid: Grid, goal: Goal) -> Result<(Field, Op
 }
 
 /// Linux grants more memory than it has, and then kills a process without a word.
-fn check_memory(node: &Node, world: &Comm, grid: Grid) -> Result<()> {
-    let each = cg::FIELDS * grid.block(world.rank()).padded().len() * size_of::<f64>();
+fn check_memory(node: &Node, grid: &Grid) -> Result<()> {
+    let each = cg::FIELDS * grid.block.padded().len() * size_of::<f64>();
     let (needed, present) = (each as u64 * u64::from(node.local_size()), sysinfo()?.ram_total());
     ensure!(
         needed <= present,

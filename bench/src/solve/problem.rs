@@ -16,7 +16,7 @@ pub(super) struct Problem {
 }
 
 impl Problem {
-    pub(super) fn new(grid: Grid) -> Self {
+    pub(super) fn new(grid: &Grid) -> Self {
         let h = grid.spacing();
         let factor = |t: f64, k| (t - t.powi(k), -f64::from(k * (k - 1)) * t.powi(k - 2) * h * h);
         let along_axis = |k| (0..=grid.points).map(|at| factor(at as f64 * h, k)).collect();

@@ -13,7 +13,7 @@ const MOST_PAIRS: usize = 6;
 #[derive(Debug, Serialize)]
 pub(crate) struct Report {
     pub(super) points: usize,
-    pub(super) blocks: [usize; 3],
+    pub(super) blocks: [u32; 3],
     pub(super) converged: bool,
     pub(super) iterations: u32,
     pub(super) residual: f64,

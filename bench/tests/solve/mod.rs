@@ -8,7 +8,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-on_every_driver!(long_faces_go_in_bulk_where_they_can_and_change_nothing);
+on_every_driver!(
+    long_faces_go_in_bulk_where_they_can_and_change_nothing,
+    scattered_faces_go_as_frames_and_change_nothing,
+);
 
 fn solve(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_farside-bench"));
@@ -71,8 +74,9 @@ fn the_error_falls_fourfold_when_the_spacing_halves() {
 }
 
 fn long_faces_go_in_bulk_where_they_can_and_change_nothing(driver: Driver) {
-    // The shortest face that is over 32 KiB. The second iteration reuses the buffers.
-    let problem = "--points 65 --max-iterations 2";
+    // The shortest face that, with its padding, is over 32 KiB. It is sent for the source, and
+    // after each iteration.
+    let problem = "--points 63 --max-iterations 2";
     let split = report(&format!("{problem} --processes 2 --transport {driver}"));
     assert_same_answer(&split, &report(&format!("{problem} --processes 1")));
     assert_eq!(links(&split).len(), 2);
@@ -80,12 +84,36 @@ fn long_faces_go_in_bulk_where_they_can_and_change_nothing(driver: Driver) {
         assert_eq!(link["transport"], driver.name());
         assert_eq!(link["registered"], driver == Driver::Rdma);
         match driver {
-            Driver::Rdma => assert_eq!(link["bulk_bytes"], 2 * 65 * 65 * 8),
+            Driver::Rdma => assert_eq!(link["bulk_bytes"], 3 * 65 * 65 * 8),
             Driver::Tcp => assert_eq!(link["bulk_bytes"], 0),
             // It depends on whether a sandbox allows `process_vm_readv`.
             _ => {}
         }
     }
+}
+
+fn scattered_faces_go_as_frames_and_change_nothing(driver: Driver) {
+    // Faces across the second axis are scattered. With 4 ranks they are between 0 and 1, and 2 and
+    // 3, and these are the shortest that are over 32 KiB.
+    let problem = "--points 89 --max-iterations 1";
+    let split = report(&format!("{problem} --processes 4 --transport {driver}"));
+    assert_same_answer(&split, &report(&format!("{problem} --processes 1")));
+    assert_eq!(links(&split).len(), 8);
+    for link in links(&split) {
+        let is_scattered = (number(link, "rank") - number(link, "neighbour")).abs() == 1.0;
+        if is_scattered || driver == Driver::Rdma {
+            assert_eq!(link["bulk_bytes"] == 0, is_scattered, "{link}");
+        }
+    }
+}
+
+#[test]
+fn the_least_tolerance_is_reached_and_leaves_the_answer_sound() {
+    let [usual, least] = ["1e-10", "1e-15"]
+        .map(|tolerance| report(&format!("--points 15 --processes 2 --tolerance {tolerance}")));
+    assert!(number(&least, "residual") <= 1e-15, "{least}");
+    let ratio = number(&least, "norm") / number(&usual, "norm");
+    assert!((ratio - 1.0).abs() < 1e-9, "{usual}\n{least}");
 }
 
 #[test]
