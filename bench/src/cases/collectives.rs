@@ -126,7 +126,7 @@ impl Workload for Barrier<'_> {
                 Form::Blocking(()) => world.barrier()?,
                 Form::Owned(()) => _ = world.start(collective::barrier())?.wait()?,
                 Form::Scoped(()) => {
-                    world.scope(|scope| scope.start(collective::barrier()).map(drop))?
+                    world.scope(|scope| scope.start(collective::barrier()).map(drop))?;
                 }
                 Form::Persistent(request) => _ = request.start().and_then(|()| request.wait())?,
             }

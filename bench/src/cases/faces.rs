@@ -65,7 +65,7 @@ impl Axis {
             Self::Y => zip(cube.chunks_exact_mut(FACE), face.chunks_exact(EDGE))
                 .for_each(|(plane, row)| plane[RECEIVED * EDGE..][..EDGE].copy_from_slice(row)),
             Self::Z => {
-                zip(cube.chunks_exact_mut(EDGE), face).for_each(|(row, it)| row[RECEIVED] = *it)
+                zip(cube.chunks_exact_mut(EDGE), face).for_each(|(row, it)| row[RECEIVED] = *it);
             }
         }
     }
