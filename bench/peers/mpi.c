@@ -63,7 +63,7 @@ static inline void check_payload(const uint64_t *payload, uint64_t number) {
     require(whole || size < 8 ? is_whole(payload, size, number) : *payload == number, "a message is damaged");
 }
 
-/* cases/tagged.rs, cases/stream.rs and cases/allreduce.rs */
+/* cases/tagged.rs, cases/stream.rs and cases/collectives.rs */
 
 enum { TIMED, ACKNOWLEDGEMENT };
 enum { WINDOW = 64, WINDOW_BYTES = 16 << 20 };
