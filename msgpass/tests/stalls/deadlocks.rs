@@ -9,7 +9,7 @@ use farside_fabric::on_every_driver;
 use farside_msgpass::stall::{Activity, Finding};
 use farside_msgpass::{
     Comm, Deadline, Driver, Endpoint, Error, HandlerId, Message, Node, NodeId, Result, Source, Sum,
-    Tag, ThreadLevel,
+    Tag, ThreadLevel, collective,
 };
 
 use crate::{A_WHILE, PATIENCE, stall, until_reported};
@@ -65,6 +65,18 @@ fn every_wait_in_a_deadlock_ends_with_the_report_and_the_ranks_can_go_on(driver:
         assert_eq!(world.allreduce_one(1, Sum).unwrap(), 3);
         assert_eq!(world.try_probe(Source::Any, Tag::ANY).unwrap(), None);
         node.barrier(PATIENCE).unwrap();
+    });
+}
+
+#[test]
+fn a_wait_for_a_collective_that_does_not_block_can_be_in_a_deadlock() {
+    run(2, Driver::Shm, |world, node| {
+        let copies = [(); 2].map(|()| world.duplicate().unwrap());
+        let request = copies[world.rank().index()].start(collective::barrier()).unwrap();
+        assert!(deadlock(world.wait_any(&[&request])).contains("`barrier`"));
+        node.barrier(PATIENCE).unwrap();
+        copies[1 - world.rank().index()].barrier().unwrap();
+        request.wait().unwrap();
     });
 }
 

@@ -242,3 +242,30 @@ fn a_node_has_a_rank_only_in_the_communicators_that_it_is_in() {
         }
     });
 }
+
+#[test]
+fn dropping_a_communicator_leaves_the_messages_and_receives_of_the_others_alone() {
+    run(2, Driver::Shm, |world, node| {
+        let [before, dropped, after] = [(); 3].map(|()| world.duplicate().unwrap());
+        let lengths = [1, 20_000, LONG, 2];
+        if world.rank() == 0 {
+            for length in lengths {
+                for comm in [&before, &dropped, &after] {
+                    drop(comm.start_send(1, Tag(0), pattern(length)).unwrap());
+                }
+            }
+            world.barrier().and_then(|()| world.barrier()).unwrap();
+            world.send(1, Tag(0), &pattern(3)).unwrap();
+            return meet(node);
+        }
+        let pending = world.start_recv(0, Tag::ANY, vec![0_u8; 3]).unwrap();
+        world.barrier().unwrap();
+        drop(dropped);
+        world.barrier().unwrap();
+        assert_eq!(pending.wait().unwrap().0, pattern(3));
+        for comm in [before, after] {
+            lengths.iter().for_each(|&length| expect(&comm, 0, length));
+        }
+        meet(node);
+    });
+}

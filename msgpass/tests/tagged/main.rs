@@ -1,17 +1,25 @@
 //! One suite for tagged messages, on every driver. Ranks may be in different processes.
 
+mod arrays;
+mod backlogs;
 mod communicators;
 mod departures;
 mod failures;
 mod futures;
 mod handles;
 mod interruptions;
+mod jobs;
+mod layouts;
 mod matching;
+mod persistent;
 mod probes;
 mod requests;
 mod sizes;
 mod survivors;
+mod threads;
 mod types;
+mod values;
+mod waits;
 
 use std::fmt::Debug;
 use std::thread;

@@ -24,6 +24,7 @@ const LENGTH: usize = 30_000;
 
 on_every_driver!(
     messages_arrive_after_an_exit_with_unread_input,
+    short_sends_that_no_transport_had_room_for_arrive_after_an_exit,
     a_message_behind_an_unfinished_one_arrives_and_is_not_taken_for_it,
     a_collective_completes_everywhere_though_each_rank_exits_right_after_it,
     a_put_lands_after_an_exit,
@@ -68,6 +69,23 @@ fn messages_arrive_after_an_exit_with_unread_input(driver: Driver) {
         process::exit(0)
     });
     jobs.iter().for_each(|job| job.succeeded_quietly());
+}
+
+fn short_sends_that_no_transport_had_room_for_arrive_after_an_exit(driver: Driver) {
+    let job = run(Start::Launched(2, &[]), || {
+        let node = join(driver)?;
+        let world = Comm::world(&node)?;
+        // On a thread of its own, this does not serve the endpoint.
+        let meet_idly = || thread::scope(|it| it.spawn(|| node.barrier(PATIENCE)).join().unwrap());
+        if world.rank() == 0 {
+            meet_idly()?;
+            return Ok(expect_all(&world.with_deadline(PATIENCE))?);
+        }
+        send_all(&world.with_deadline(PATIENCE))?;
+        meet_idly()?;
+        process::exit(0)
+    });
+    job.succeeded_quietly();
 }
 
 #[test]

@@ -5,8 +5,10 @@ mod children;
 mod endings;
 mod exits;
 mod job;
+mod launched;
 mod sequences;
 mod survivors;
+mod threads;
 
 use std::fs;
 use std::time::Duration;

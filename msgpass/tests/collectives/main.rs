@@ -1,7 +1,9 @@
 //! One suite for collectives, on every driver. The algorithms have tests of their own, for many
 //! more sizes.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+mod forms;
+mod nonblocking;
+
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::thread;
@@ -628,40 +630,4 @@ fn reductions_of_several_chunks_are_whole() {
         allreduce(&world, 0, 150_001).unwrap();
         reduce(&world, 0, 150_001).unwrap();
     });
-}
-
-#[test]
-fn an_allreduce_of_8_bytes_needs_no_allocation() {
-    let fewest = run(2, Driver::Shm, |world, _| {
-        let allocations = |_| {
-            let before = ALLOCATIONS.get();
-            assert_eq!(world.allreduce_one(1.5, Sum).unwrap(), 3.0);
-            ALLOCATIONS.get() - before
-        };
-        // Going to sleep allocates, and the scheduler decides which calls do that.
-        assert_ne!(ALLOCATIONS.get(), 0);
-        (0..200).map(allocations).min().unwrap()
-    });
-    assert!(fewest.contains(&0), "{fewest:?}");
-}
-
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Counting;
-
-#[global_allocator]
-static COUNTING: Counting = Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: as our caller promises.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: as our caller promises.
-        unsafe { System.dealloc(block, layout) }
-    }
 }
