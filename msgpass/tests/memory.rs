@@ -115,6 +115,7 @@ fn a_short_collective_with_even_blocks_needs_no_allocation() {
 fn assert_flood_is_freed(senders: u32, (count, bytes): (usize, usize), has_straggler: bool) {
     run(senders + 1, Driver::Shm, |world| {
         let mut buffer = vec![0_u8; bytes];
+        let before = BYTES.get();
         world.barrier()?;
         if world.rank() != 0 {
             let tag = |n| Tag((has_straggler && n == count / 2).into());
@@ -123,7 +124,6 @@ fn assert_flood_is_freed(senders: u32, (count, bytes): (usize, usize), has_strag
                 world.send(0, Tag(2), b"")
             });
         }
-        let before = BYTES.get();
         for sender in 1..=senders {
             world.recv(sender, Tag(2), &mut buffer)?;
         }

@@ -171,8 +171,9 @@ fn active_messages_and_replies_are_sent_from_layouts(driver: Driver) {
         let world = Comm::new(endpoint.create(&node).unwrap());
         world.set_deadline(PATIENCE);
         let (endpoint, other) = (world.endpoint(), node.peers()[0].id());
-        for length in [0, 30, 70_000] {
-            for handler in [REPLY, DEFER, ASK_BACK] {
+        // Only one rank asks: a handler's request is busy while another of its rank's is queued.
+        for length in [0, 30, 70_000].into_iter().filter(|_| world.rank() == 0) {
+            for handler in [ASK_BACK, REPLY, DEFER] {
                 endpoint.send(other, handler, &Comb(333).filled(length)).unwrap();
             }
             endpoint.send(node.id(), REPLY, &Comb(333).filled(length)).unwrap();

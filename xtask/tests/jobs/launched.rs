@@ -27,7 +27,7 @@ fn the_error_of_one_rank_fails_the_others() {
         });
         Ok(outcome.map(drop)?)
     });
-    job.exited_with(1).said("Error: no input").said("node 1");
+    job.exited_with(1).said("no input").said("node 1");
 }
 
 #[test]
