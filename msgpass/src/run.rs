@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
+use farside_fabric::internal::progress::RankThread;
+
 use crate::{Comm, Error, FabricError, Node, NodeId, Result};
 
 /// The most ranks that [`run`] gives a thread each.
@@ -18,7 +20,8 @@ const MOST_THREADS: u32 = 64;
 /// processes with no launcher, see [`Node::from_env_or_spawn`].
 ///
 /// When a rank fails or panics, the calls that wait for it fail too. This then gives the error that
-/// came first, or resumes the panic.
+/// came first, or resumes the panic. A deadlock ends with an error too, once no thread is at work
+/// that a rank could have handed its communicator to.
 ///
 /// ```
 /// use farside_msgpass::Sum;
@@ -63,10 +66,14 @@ fn local_nodes(size: u32) -> Result<Vec<Node>> {
 }
 
 fn on_threads<T: Send>(nodes: Vec<Node>, rank: impl Fn(Node) -> T + Sync) -> Result<Vec<T>> {
+    let _caller = RankThread::mark();
     thread::scope(|scope| {
         let spawn = |node: Node| {
             let builder = thread::Builder::new().name(format!("rank {}", node.id()));
-            builder.spawn_scoped(scope, || rank(node))
+            builder.spawn_scoped(scope, || {
+                let _rank = RankThread::mark();
+                rank(node)
+            })
         };
         let threads = nodes.into_iter().map(spawn).collect::<Result<Vec<_>, _>>()?;
         Ok(threads.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it))).collect())

@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use super::Comm;
 use crate::core::{Kind, Topic};
 use crate::data::Seal;
+use crate::raw::Engine;
 use crate::{Buffer, BufferMut, Error, Rank, Result, Source, Status, Tag, TagFilter};
 
 impl Comm {
@@ -15,7 +16,7 @@ impl Comm {
     /// This may wait for the matching receive if the message is over 32 KiB, or if about 1 MiB of
     /// our messages is already waiting to be received there. Otherwise it does not wait for the
     /// receiver to make any call. A send to our own rank never waits.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     #[doc(alias = "MPI_Send")]
     pub fn send(
@@ -25,10 +26,15 @@ impl Comm {
         buffer: &(impl Buffer + ?Sized),
     ) -> Result<()> {
         let to = to.into();
-        match self.communicator.envelope(to, Topic::Tag(tag)) {
-            Some(envelope) => self.lock()?.send(envelope, buffer.data(Seal), Location::caller()),
-            None => self.communicator.to_nobody(to),
+        let Some(envelope) = self.communicator.envelope(to, Topic::Tag(tag)) else {
+            return self.communicator.to_nobody(to);
+        };
+        let mut engine = self.lock()?;
+        let Engine { protocol, transports, .. } = &mut *engine;
+        if protocol.try_send_eager(transports, envelope, &buffer.data(Seal)) {
+            return Ok(());
         }
+        engine.send((Kind::Send, envelope), buffer.data(Seal), Location::caller())
     }
 
     /// Sends one value, as a message of one element.
@@ -51,7 +57,7 @@ impl Comm {
         let Some(envelope) = self.communicator.envelope(to, Topic::Tag(tag)) else {
             return self.communicator.to_nobody(to);
         };
-        self.lock()?.send_by_request((Kind::SynchronousSend, envelope), data, Location::caller())
+        self.lock()?.send((Kind::SynchronousSend, envelope), data, Location::caller())
     }
 
     /// Receives a message into the start of `buffer`.
@@ -59,7 +65,7 @@ impl Comm {
     /// After an error, `buffer` may hold part of a message. A receive from [`Source::Any`] that
     /// finds no message fails once all other ranks have left, or while one has failed and is not
     /// yet [removed](crate::Node::remove_node).
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     #[doc(alias = "MPI_Recv")]
     pub fn recv(
@@ -72,8 +78,11 @@ impl Comm {
         let Some(pattern) = self.communicator.pattern(from, tag) else {
             return self.communicator.from_nobody(from, tag);
         };
-        let receipt = self.lock()?.receive(pattern, buffer.data_mut(Seal), Location::caller())?;
-        self.communicator.received(receipt)
+        self.lock()?.receive(
+            (&self.communicator, pattern),
+            buffer.data_mut(Seal),
+            Location::caller(),
+        )
     }
 
     /// As [`recv`](Self::recv), for a message that must fill `buffer`. A shorter one is an error
@@ -89,15 +98,13 @@ impl Comm {
         let Some(pattern) = self.communicator.pattern(from, tag) else {
             return self.communicator.from_nobody(from, tag);
         };
-        let mut engine = self.lock()?;
-        let receipt = engine.receive(pattern, buffer.data_mut(Seal), Location::caller())?;
-        let (status, data) = (self.communicator.received(receipt)?, buffer.data(Seal));
-        if status.bytes == data.len() {
-            return Ok(status);
-        }
-        engine.protocol.restore(receipt, &data);
-        engine.flush();
-        let problem = format!("does not fill a buffer of {} bytes", data.len());
+        let data = buffer.data_mut(Seal);
+        let room = data.len();
+        let status = match self.lock()?.receive_exactly(pattern, data, Location::caller())? {
+            Ok(receipt) => return self.communicator.received(receipt),
+            Err(short) => self.communicator.received(short)?,
+        };
+        let problem = format!("does not fill a buffer of {room} bytes");
         Err(Error::Misfit { from: status.source, tag: status.tag, bytes: status.bytes, problem })
     }
 

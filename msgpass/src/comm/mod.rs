@@ -169,9 +169,8 @@ impl Comm {
     #[must_use = "the deadline holds only for calls on what this returns"]
     pub fn with_deadline(&self, deadline: impl Into<Deadline>) -> Self {
         let (communicator, context) = (self.communicator.clone(), self.context.clone());
-        let other = Self { communicator, context, endpoint: self.endpoint.share() };
-        other.set_deadline(deadline);
-        other
+        let endpoint = self.endpoint.through(self.endpoint.raw.with_deadline(deadline.into()));
+        Self { communicator, context, endpoint }
     }
 
     /// Waits until all that was sent has reached the peers that are still there.

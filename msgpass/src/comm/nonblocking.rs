@@ -37,7 +37,7 @@ impl<W: Waitable + ?Sized> Pending for &W {
 /// # Requests
 impl Comm {
     /// Starts a [`send`](Self::send) from a buffer that the request owns.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     #[doc(alias = "MPI_Isend", alias = "isend")]
     pub fn start_send<B: OwnedBuffer>(
@@ -92,7 +92,7 @@ impl Comm {
     ///
     /// This is the fastest way to receive a long message from this host, since the sender can then
     /// do half of the copying.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     #[doc(alias = "MPI_Irecv", alias = "irecv")]
     pub fn start_recv<B: OwnedBuffer + BufferMut>(

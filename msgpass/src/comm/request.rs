@@ -8,7 +8,7 @@ use crate::collective::Collective;
 use crate::core::{Failure, Kind, Posting, Receipt, RequestId, Site, State, Topic};
 use crate::data::{Aliased, Data, KeepAlive, Seal};
 use crate::failed::OnFailure;
-use crate::raw::{BoxedOperation, Engine, Execution, Locked};
+use crate::raw::{BoxedOperation, Engine, Execution};
 use crate::{
     Buffer, BufferMut, Deadline, Failed, OwnedBuffer, Rank, Result, Source, Status, Tag, TagFilter,
 };
@@ -37,29 +37,26 @@ use crate::{
 #[must_use = "outside a scope, dropping a receive withdraws it, and dropping a send hides its error"]
 pub struct Request<'a, B> {
     pub(super) comm: &'a Comm,
-    stage: Stage,
-    /// `None` once it is given back, and for a collective, whose execution has it.
-    buffer: Option<Aliased<B>>,
-    owner: Owner<B>,
+    held: Held<B>,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Stage {
-    Receiving(RequestId),
-    Sending(RequestId),
-    Collective(RequestId),
-    /// It was complete at once, or is released.
-    Over(Status),
+enum Held<B> {
+    Receiving(RequestId, Aliased<B>, Option<HandOver<B>>),
+    Sending(RequestId, Aliased<B>, Option<HandOver<B>>),
+    /// It was complete at once.
+    Complete(Status, Aliased<B>),
+    /// Its execution has the buffers.
+    Collective {
+        id: RequestId,
+        finish: Finish<B>,
+        is_scoped: bool,
+    },
+    Released,
 }
 
-/// Who has the buffer if the request is dropped.
-enum Owner<B> {
-    Scope(Option<Finish<B>>),
-    /// The engine is given it.
-    Engine(fn(Aliased<B>) -> KeepAlive),
-    /// The engine has it already.
-    Execution(Finish<B>),
-}
+/// Gives the engine the buffer of a request that is dropped. A scope's requests have none, since
+/// the scope sees them through.
+type HandOver<B> = fn(Aliased<B>) -> KeepAlive;
 
 /// Takes a collective's buffers out of the execution that it was started with.
 type Finish<B> = unsafe fn(&mut Engine, Box<Execution>) -> B;
@@ -82,7 +79,7 @@ impl<'a, B> Request<'a, B> {
     where
         B: OwnedBuffer,
     {
-        let owned = (buffer, Owner::Engine(Aliased::keep_alive));
+        let owned = (buffer, Some(Aliased::keep_alive as HandOver<B>));
         // SAFETY: the request keeps the buffer until it is released, or hands it to the engine. If
         // the request is forgotten, so is the buffer.
         unsafe { Self::send(comm, what, owned, site, |_: &_, _| {}, fail) }
@@ -102,7 +99,7 @@ impl<'a, B> Request<'a, B> {
         B: Buffer,
     {
         // SAFETY: as the caller promises.
-        unsafe { Self::send(comm, what, (buffer, Owner::Scope(None)), site, on_start, |e, _| e) }
+        unsafe { Self::send(comm, what, (buffer, None), site, on_start, |e, _| e) }
     }
 
     /// # Safety
@@ -112,7 +109,7 @@ impl<'a, B> Request<'a, B> {
     unsafe fn send<E>(
         comm: &'a Comm,
         (kind, to, tag): (Kind, Rank, Tag),
-        (buffer, owner): (B, Owner<B>),
+        (buffer, hand_over): (B, Option<HandOver<B>>),
         site: Site,
         on_start: impl OnStart,
         fail: impl OnFailure<B, E>,
@@ -121,12 +118,10 @@ impl<'a, B> Request<'a, B> {
         B: Buffer,
     {
         let mut buffer = Aliased::new(buffer);
-        // SAFETY: as the caller promises. On the paths that give the buffer back, it is not used.
-        let data = unsafe { buffer.get_mut().data(Seal).extend() };
-        let over = Stage::Over(comm.communicator.sent(tag, data.len()));
+        let status = comm.communicator.sent(tag, buffer.get_mut().data(Seal).len());
         let Some(envelope) = comm.communicator.envelope(to, Topic::Tag(tag)) else {
             return match comm.communicator.to_nobody(to) {
-                Ok(()) => Ok(Self { comm, stage: over, buffer: Some(buffer), owner }),
+                Ok(()) => Ok(Self { comm, held: Held::Complete(status, buffer) }),
                 Err(error) => Err(fail(error, Some(buffer.into_inner()))),
             };
         };
@@ -135,16 +130,19 @@ impl<'a, B> Request<'a, B> {
             Err(error) => return Err(fail(error, Some(buffer.into_inner()))),
         };
         let Engine { protocol, transports, .. } = &mut *engine;
-        if kind == Kind::Send && protocol.try_send_eager(transports, envelope, &data) {
-            return Ok(Self { comm, stage: over, buffer: Some(buffer), owner });
+        if kind == Kind::Send
+            && protocol.try_send_eager(transports, envelope, &buffer.get_mut().data(Seal))
+        {
+            return Ok(Self { comm, held: Held::Complete(status, buffer) });
         }
         if let Err(error) = engine.check_open(envelope.member()) {
             return Err(fail(error, Some(buffer.into_inner())));
         }
+        // SAFETY: as the caller promises.
+        let data = unsafe { buffer.get_mut().data(Seal).extend() };
         let id = engine.protocol.send((kind, envelope), data, site);
         on_start(&engine, id);
-        Ok(Self { comm, stage: Stage::Sending(id), buffer: Some(buffer), owner }
-            .flushed(&mut engine))
+        Ok(Self::flushed(comm, Held::Sending(id, buffer, hand_over), &mut engine))
     }
 
     #[inline(always)]
@@ -158,7 +156,7 @@ impl<'a, B> Request<'a, B> {
         B: OwnedBuffer + BufferMut,
     {
         let (what, owned) =
-            ((Kind::OwningReceive, from, tag), (buffer, Owner::Engine(Aliased::keep_alive)));
+            ((Kind::OwningReceive, from, tag), (buffer, Some(Aliased::keep_alive as HandOver<B>)));
         // SAFETY: as in `send_owned`.
         unsafe { Self::receive(comm, what, owned, site, |_: &_, _| {}, fail) }
     }
@@ -176,7 +174,7 @@ impl<'a, B> Request<'a, B> {
     where
         B: BufferMut,
     {
-        let (what, borrowed) = ((Kind::BorrowingReceive, from, tag), (buffer, Owner::Scope(None)));
+        let (what, borrowed) = ((Kind::BorrowingReceive, from, tag), (buffer, None));
         // SAFETY: as the caller promises. The request gives the reference back only once released.
         unsafe { Self::receive(comm, what, borrowed, site, on_start, |e, _| e) }
     }
@@ -188,7 +186,7 @@ impl<'a, B> Request<'a, B> {
     unsafe fn receive<E>(
         comm: &'a Comm,
         (kind, from, tag): (Kind, Source, TagFilter),
-        (buffer, owner): (B, Owner<B>),
+        (buffer, hand_over): (B, Option<HandOver<B>>),
         site: Site,
         on_start: impl OnStart,
         fail: impl OnFailure<B, E>,
@@ -199,7 +197,7 @@ impl<'a, B> Request<'a, B> {
         let mut buffer = Aliased::new(buffer);
         let Some(pattern) = comm.communicator.pattern(from, tag) else {
             return match comm.communicator.from_nobody(from, tag) {
-                Ok(it) => Ok(Self { comm, stage: Stage::Over(it), buffer: Some(buffer), owner }),
+                Ok(it) => Ok(Self { comm, held: Held::Complete(it, buffer) }),
                 Err(error) => Err(fail(error, Some(buffer.into_inner()))),
             };
         };
@@ -212,11 +210,10 @@ impl<'a, B> Request<'a, B> {
         let data: Data<'static> = unsafe { buffer.get_mut().data_mut(Seal).extend() };
         let (id, posting) = engine.protocol.post((kind, pattern), data, site);
         on_start(&engine, id);
-        let stage = Stage::Receiving(id);
         if posting == Posting::Matched {
-            return Ok(Self { comm, stage, buffer: Some(buffer), owner }.flushed(&mut engine));
+            return Ok(Self::flushed(comm, Held::Receiving(id, buffer, hand_over), &mut engine));
         }
-        Ok(Self { comm, stage, buffer: Some(buffer), owner })
+        Ok(Self { comm, held: Held::Receiving(id, buffer, hand_over) })
     }
 
     #[inline]
@@ -244,24 +241,24 @@ impl<'a, B> Request<'a, B> {
             // SAFETY: as `Finish` says, it is the one that is boxed below.
             unsafe { operation.unbox::<C>() }
         };
-        let owner =
-            if on_start.is_some() { Owner::Scope(Some(finish)) } else { Owner::Execution(finish) };
+        let is_scoped = on_start.is_some();
         let mut engine = comm.lock()?;
         // SAFETY: as the caller promises.
         let operation = unsafe { BoxedOperation::new(operation) };
         let execution = engine.spare_execution(&comm.communicator).with(operation);
         let id = engine.add_collective(execution, site);
         on_start.into_iter().for_each(|on_start| on_start(&engine, id));
-        let request = Self { comm, stage: Stage::Collective(id), buffer: None, owner };
+        let request = Self { comm, held: Held::Collective { id, finish, is_scoped } };
         engine.launch(id);
         Ok(request)
     }
 
     /// If a transport panics in this, the request's drop sees to its buffer.
     #[inline(never)]
-    fn flushed(self, engine: &mut Engine) -> Self {
+    fn flushed(comm: &'a Comm, held: Held<B>, engine: &mut Engine) -> Self {
+        let request = Self { comm, held };
         engine.flush();
-        self
+        request
     }
 }
 
@@ -277,8 +274,8 @@ impl<'a> Request<'a, Box<Execution>> {
             Err(error) => return Err(Failed::new(error, Some(execution))),
         };
         let id = engine.add_collective(execution, site);
-        let owner = Owner::Execution(|_, execution| execution);
-        let request = Self { comm, stage: Stage::Collective(id), buffer: None, owner };
+        let held = Held::Collective { id, finish: |_, execution| execution, is_scoped: false };
+        let request = Self { comm, held };
         engine.launch(id);
         Ok(request)
     }
@@ -318,23 +315,26 @@ impl<B> Request<'_, B> {
     }
 
     #[inline(always)]
-    fn wait_or<E>(mut self, fail: impl OnFailure<B, E>) -> Result<(B, Status), E> {
-        let status = match self.stage {
-            Stage::Over(status) => Ok(status),
-            Stage::Receiving(id) => {
-                let locked = self.comm.endpoint.raw.lock_as_it_is();
-                let Some(receipt) = locked.and_then(|mut engine| engine.collect_soon(id)) else {
-                    return self.wait_slowly(None, fail);
-                };
-                self.comm.communicator.received(receipt)
+    fn wait_or<E>(self, fail: impl OnFailure<B, E>) -> Result<(B, Status), E> {
+        // Taken apart, so that it stays in registers. A panic meanwhile leaks the buffer.
+        let mut parts = ManuallyDrop::new(self);
+        let comm = parts.comm;
+        let status = match parts.held {
+            Held::Complete(status, _) => Some(Ok(status)),
+            Held::Receiving(id, ..) => {
+                let receipt = comm.endpoint.raw.try_collect(id);
+                receipt.map(|receipt| comm.communicator.received(receipt))
             }
-            _ => return self.wait_slowly(None, fail),
+            _ => None,
         };
-        let buffer = self.buffer.take().expect(UNUSED).into_inner();
-        mem::forget(self);
-        match status {
-            Ok(status) => Ok((buffer, status)),
-            Err(error) => Err(fail(error, Some(buffer))),
+        match (status, mem::replace(&mut parts.held, Held::Released)) {
+            (Some(status), Held::Complete(_, buffer) | Held::Receiving(_, buffer, _)) => {
+                match status {
+                    Ok(status) => Ok((buffer.into_inner(), status)),
+                    Err(error) => Err(fail(error, Some(buffer.into_inner()))),
+                }
+            }
+            (_, held) => Self { comm, held }.wait_slowly(None, fail),
         }
     }
 
@@ -380,35 +380,36 @@ impl<B> Request<'_, B> {
 
     #[inline(always)]
     pub(super) fn id(&self) -> Option<RequestId> {
-        match self.stage {
-            Stage::Receiving(id) | Stage::Sending(id) | Stage::Collective(id) => Some(id),
-            Stage::Over(_) => None,
+        match self.held {
+            Held::Receiving(id, ..) | Held::Sending(id, ..) | Held::Collective { id, .. } => {
+                Some(id)
+            }
+            Held::Complete(..) | Held::Released => None,
         }
     }
 
     /// For one that is over.
-    #[inline]
+    #[inline(always)]
     pub(super) fn conclude<E>(
         &mut self,
-        engine: &mut Locked<'_>,
+        engine: &mut Engine,
         fail: impl OnFailure<B, E>,
     ) -> Result<(B, Status), E> {
         let communicator = &*self.comm.communicator;
         let sent = |it: Receipt| communicator.sent(it.envelope.tag(), it.length);
-        let status = match self.stage {
-            Stage::Over(status) => Ok(status),
-            Stage::Receiving(id) => engine.outcome(id).and_then(|it| communicator.received(it)),
-            Stage::Sending(id) | Stage::Collective(id) => engine.outcome(id).map(sent),
+        let status = match self.held {
+            Held::Complete(status, _) => Ok(status),
+            Held::Receiving(id, ..) => engine.outcome(id).and_then(|it| communicator.received(it)),
+            Held::Sending(id, ..) | Held::Collective { id, .. } => engine.outcome(id).map(sent),
+            Held::Released => unreachable!("a request is concluded once"),
         };
         let status = status.map_err(|error| fail(error, self.withdraw(engine)))?;
-        let buffer = match mem::replace(&mut self.stage, Stage::Over(status)) {
-            Stage::Collective(id) => self.finish_collective(engine, id),
-            stage => {
-                if let Stage::Receiving(id) | Stage::Sending(id) = stage {
-                    engine.collect(id);
-                }
-                self.buffer.take().expect(UNUSED).into_inner()
+        let buffer = match mem::replace(&mut self.held, Held::Released) {
+            Held::Receiving(id, buffer, _) | Held::Sending(id, buffer, _) => {
+                engine.release_complete(id);
+                buffer.into_inner()
             }
+            other => other.withdraw(engine).expect("no peer writes to it"),
         };
         Ok((buffer, status))
     }
@@ -416,56 +417,57 @@ impl<B> Request<'_, B> {
     /// Gives the buffer, unless a peer may still write to it.
     #[cold]
     pub(super) fn withdraw(&mut self, engine: &mut Engine) -> Option<B> {
-        match mem::replace(&mut self.stage, Stage::Over(self.comm.communicator.sent(Tag(0), 0))) {
-            Stage::Collective(id) => return Some(self.finish_collective(engine, id)),
-            Stage::Receiving(id) | Stage::Sending(id) => {
-                let exposed = if engine.protocol.is_exposed(id) { self.hand_over() } else { None };
-                engine.withdraw(id, exposed);
+        mem::replace(&mut self.held, Held::Released).withdraw(engine)
+    }
+}
+
+impl<B> Held<B> {
+    /// It must be given the engine that it was started on.
+    fn withdraw(self, engine: &mut Engine) -> Option<B> {
+        match self {
+            Self::Receiving(id, buffer, Some(hand_over)) if engine.protocol.is_exposed(id) => {
+                engine.withdraw(id, Some(hand_over(buffer)));
+                None
             }
-            Stage::Over(_) => {}
-        }
-        self.buffer.take().map(Aliased::into_inner)
-    }
-
-    fn finish_collective(&self, engine: &mut Engine, id: RequestId) -> B {
-        let (Owner::Scope(Some(finish)) | Owner::Execution(finish)) = self.owner else {
-            unreachable!("a collective is started with one of those");
-        };
-        let execution = engine.take_execution(id);
-        // SAFETY: it is the execution that this request was started with, on this engine.
-        unsafe { finish(engine, execution) }
-    }
-
-    fn hand_over(&mut self) -> Option<KeepAlive> {
-        let Owner::Engine(keep_alive) = self.owner else { return None };
-        self.buffer.take().map(keep_alive)
-    }
-
-    #[cold]
-    fn abandon(&mut self, id: RequestId) {
-        if !matches!(self.owner, Owner::Scope(_)) {
-            // The engine still has the buffer's address, so a command that never runs must leak it.
-            let buffer = ManuallyDrop::new(self.hand_over());
-            let abandon =
-                move |engine: &mut Engine| engine.abandon(id, ManuallyDrop::into_inner(buffer));
-            self.comm.endpoint.raw.soon(abandon);
+            Self::Receiving(id, buffer, _) | Self::Sending(id, buffer, _) => {
+                engine.withdraw(id, None);
+                Some(buffer.into_inner())
+            }
+            Self::Complete(_, buffer) => Some(buffer.into_inner()),
+            Self::Collective { id, finish, .. } => {
+                let execution = engine.take_execution(id);
+                // SAFETY: it is the execution that this request was started with.
+                Some(unsafe { finish(engine, execution) })
+            }
+            Self::Released => None,
         }
     }
 }
 
-const UNUSED: &str = "a request has its buffer until it is consumed";
-
 impl<B> Drop for Request<'_, B> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(id) = self.id() {
-            self.abandon(id);
+        #[cold]
+        #[inline(never)]
+        fn abandon(comm: &Comm, id: RequestId, buffer: Option<KeepAlive>) {
+            // The engine still has the buffer's address, so a command that never runs must leak it.
+            let buffer = ManuallyDrop::new(buffer);
+            comm.endpoint.raw.soon(move |it| it.abandon(id, ManuallyDrop::into_inner(buffer)));
+        }
+
+        match mem::replace(&mut self.held, Held::Released) {
+            Held::Receiving(id, buffer, Some(hand_over))
+            | Held::Sending(id, buffer, Some(hand_over)) => {
+                abandon(self.comm, id, Some(hand_over(buffer)));
+            }
+            Held::Collective { id, is_scoped: false, .. } => abandon(self.comm, id, None),
+            _ => {}
         }
     }
 }
 
 impl<B> fmt::Debug for Request<'_, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("stage", &self.stage).finish_non_exhaustive()
+        f.debug_struct("Request").field("id", &self.id()).finish_non_exhaustive()
     }
 }

@@ -92,7 +92,9 @@ impl Comm {
         if !end.started.borrow().is_empty() {
             let mut engine = self.lock()?;
             engine.wait_for_all(&end.started.borrow())?;
-            end.started.borrow_mut().drain(..).for_each(|id| drop(engine.collect(id)));
+            // If a collective's drop panics in this, `end` still has the rest.
+            end.started.borrow().iter().for_each(|&id| engine.release_complete(id));
+            end.started.borrow_mut().clear();
         }
         Ok(result)
     }
@@ -100,7 +102,7 @@ impl Comm {
 
 impl<'scope> Scope<'scope, '_> {
     /// Starts a [`Comm::send`].
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn send<B: Buffer + ?Sized>(
         &'scope self,
@@ -123,7 +125,7 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     /// Starts a [`Comm::recv`].
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn recv<B: BufferMut + ?Sized>(
         &'scope self,
@@ -196,6 +198,7 @@ impl<'scope> Scope<'scope, '_> {
     #[inline(always)]
     fn note(&self) -> impl OnStart {
         #[cold]
+        #[inline(never)]
         fn make_room(started: &mut SmallVec<[RequestId; 16]>, engine: &Engine) {
             started.retain(|id| engine.protocol.request(*id).is_some());
             started.reserve(started.len());

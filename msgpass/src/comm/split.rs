@@ -129,7 +129,11 @@ impl Comm {
         (communicator.is_checked, communicator.topology) = (part.is_checked, part.topology);
         let communicator = Arc::new(communicator);
         self.lock()?.communicators.insert(communicator.context, communicator.clone());
-        Ok(Self { communicator, context: Arc::new(guard), endpoint: self.endpoint.share() })
+        Ok(Self {
+            communicator,
+            context: Arc::new(guard),
+            endpoint: self.endpoint.through(self.endpoint.raw.share()?),
+        })
     }
 
     /// Every rank's value. No rank gets past this alone, even if the communicator is unchecked.

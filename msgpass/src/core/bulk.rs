@@ -85,7 +85,7 @@ impl Protocol {
         let session = &mut self.sessions[member];
         let connection = &session.connection;
         match action {
-            Deferred::Abort(_) | Deferred::Revoke(_) if !connection.is_connected => {}
+            Deferred::Abort(_) | Deferred::Revoke(_) if !connection.is_connected() => {}
             Deferred::Abort(token) => {
                 if session.in_bulk.remove(&token).is_some() {
                     transport.abort(connection.peer, token);

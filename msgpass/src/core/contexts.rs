@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use farside_fabric::internal::text::printable;
 use rustc_hash::FxHashMap;
 
+use super::envelope::Shape;
 use super::frame::{Header, Transfer};
 use super::matching::{Position, Unexpected};
 use super::receive::{Body, Message};
@@ -29,22 +30,23 @@ struct Open {
     queue: Unexpected<Message>,
     /// The collectives before this one are over.
     oldest: u32,
-    /// For each that has started from that one on, whether it is running.
-    running: VecDeque<bool>,
+    /// Those that have started from that one on.
+    running: VecDeque<Progress>,
     /// Collectives that are not over here and have failed at a peer: who, and why.
     aborted: FxHashMap<u32, (Member, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Progress {
+    /// With its request, unless it is blocking.
+    Running(Option<RequestId>),
+    Over,
 }
 
 impl Open {
     fn is_over(&self, sequence: u32) -> bool {
         let age = sequence.wrapping_sub(self.oldest);
-        (age as i32) < 0 || self.running.get(age as usize) == Some(&false)
-    }
-
-    /// The queued messages of one collective.
-    fn messages_of(&self, round: Envelope) -> impl Iterator<Item = (Position, &Message)> {
-        // The tag of a collective's envelope is its sequence number.
-        self.queue.line(round).filter(move |(_, it)| it.receipt.envelope.tag() == round.tag())
+        (age as i32) < 0 || self.running.get(age as usize) == Some(&Progress::Over)
     }
 }
 
@@ -113,11 +115,20 @@ impl Contexts {
         self.open.values().flat_map(|open| open.queue.iter())
     }
 
-    pub(super) fn handle_abort(&mut self, at: Context, sequence: u32, from: Member, why: &[u8]) {
-        if let Some(open) = self.open.get_mut(&at).filter(|open| !open.is_over(sequence)) {
-            let lines: Vec<_> = String::from_utf8_lossy(why).split('\n').map(printable).collect();
-            open.aborted.entry(sequence).or_insert((from, lines.join("\n")));
-            self.has_had_an_abort = true;
+    /// Gives the collective's request, if it has one.
+    pub(super) fn handle_abort(
+        &mut self,
+        (context, sequence): (Context, u32),
+        from: Member,
+        why: &[u8],
+    ) -> Option<RequestId> {
+        let open = self.open.get_mut(&context).filter(|open| !open.is_over(sequence))?;
+        let lines: Vec<_> = String::from_utf8_lossy(why).split('\n').map(printable).collect();
+        open.aborted.entry(sequence).or_insert((from, lines.join("\n")));
+        self.has_had_an_abort = true;
+        match open.running.get(sequence.wrapping_sub(open.oldest) as usize)? {
+            Progress::Running(request) => *request,
+            Progress::Over => None,
         }
     }
 }
@@ -171,9 +182,9 @@ impl Protocol {
 
     /// Numbers a collective. Its messages are kept until it [ends](Self::end_round).
     #[inline]
-    pub(crate) fn start_round(&mut self, context: Context) -> u32 {
+    pub(crate) fn start_round(&mut self, context: Context, request: Option<RequestId>) -> u32 {
         self.contexts.open.get_mut(&context).map_or(0, |open| {
-            open.running.push_back(true);
+            open.running.push_back(Progress::Running(request));
             open.oldest.wrapping_add(open.running.len() as u32 - 1)
         })
     }
@@ -184,11 +195,10 @@ impl Protocol {
         if !open.aborted.is_empty() {
             open.aborted.remove(&sequence);
         }
-        if let Some(is_running) = open.running.get_mut(sequence.wrapping_sub(open.oldest) as usize)
-        {
-            *is_running = false;
+        if let Some(progress) = open.running.get_mut(sequence.wrapping_sub(open.oldest) as usize) {
+            *progress = Progress::Over;
         }
-        while open.running.front() == Some(&false) {
+        while open.running.front() == Some(&Progress::Over) {
             open.running.pop_front();
             open.oldest = open.oldest.wrapping_add(1);
         }
@@ -208,11 +218,9 @@ impl Protocol {
             self.sessions.queue_setback(to, header, &why.as_bytes()[..room.min(why.len())]);
         }
         self.end_round(context, sequence);
-        let Some(open) = self.contexts.open.get(&context) else { return };
-        let stale: Vec<_> =
-            open.messages_of(envelope_of(context, sequence)).map(|it| it.0).collect();
-        for position in stale {
-            let message = self.contexts.remove(context, position);
+        let stale = envelope_of(context, sequence).widened(Shape::ANY_SOURCE);
+        while let Some((_, position)) = self.contexts.first(stale) {
+            let message = self.dequeue(context, position);
             self.discard(message);
         }
     }
@@ -231,15 +239,17 @@ impl Protocol {
         (context, sequence): (Context, u32),
         ours: Element,
     ) -> Option<(Member, Element)> {
-        let messages =
-            self.contexts.open.get(&context)?.messages_of(envelope_of(context, sequence));
-        let other = messages.map(|(_, it)| it.receipt).find(|it| !it.element.agrees_with(ours))?;
+        let round = envelope_of(context, sequence);
+        let mut queued = self.contexts.open.get(&context)?.queue.line(round).map(|it| it.receipt);
+        // The tag of a collective's envelope is its sequence number.
+        let other =
+            queued.find(|it| it.envelope.tag() == round.tag() && !it.element.agrees_with(ours))?;
         Some((other.envelope.member(), other.element))
     }
 
     /// Makes the request that stands for a whole collective.
-    pub(crate) fn start_collective(&mut self, context: Context, site: Site) -> RequestId {
-        let what = (Kind::Collective, envelope_of(context, 0).exactly());
+    pub(crate) fn start_collective(&mut self, site: Site) -> RequestId {
+        let what = (Kind::Collective, envelope_of(Context::FIRST, 0).exactly());
         self.requests.insert(what, Data::empty::<u8>(), self.order.advance(), site)
     }
 
@@ -251,14 +261,9 @@ impl Protocol {
         }
     }
 
-    /// Lists a communicator's collectives as finished, so that their executor looks at each.
-    /// With no context, those of all.
-    pub(crate) fn list_collectives(&mut self, context: Option<Context>) {
-        let running = self.requests.iter().filter(|(_, it)| {
-            it.kind == Kind::Collective
-                && !it.is_over()
-                && context.is_none_or(|of| it.key.context() == of)
-        });
+    /// Lists every collective as finished, so that its executor takes another look.
+    pub(crate) fn list_collectives(&mut self) {
+        let running = self.requests.iter().filter(|(_, it)| it.kind == Kind::Collective);
         self.finished.extend(running.map(|(id, _)| id));
     }
 }

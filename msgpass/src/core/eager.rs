@@ -6,13 +6,13 @@
 use std::fmt::Display;
 
 use super::credit::{Credit, Lane};
-use super::envelope::{ACTIVE, CLASS, COLLECTIVE, Envelope, Member, Pattern, REPLY, TAGGED};
-use super::frame::{EAGER, FORM, first_word};
-use super::request::{Kind, Owner, Receipt, RequestId, Site, State};
+use super::envelope::{CLASS, COLLECTIVE, Envelope, Member, Pattern, REPLY, TAGGED};
+use super::frame::{EAGER, FORM, Header, first_word};
+use super::request::{Kind, Owner, Receipt, Request, RequestId, Site, State};
 use super::session::Connection;
 use super::{Context, Protocol, Topic, TransportIndex, Transports};
 use crate::data::{Data, Element};
-use crate::transport::{Bulk, Event};
+use crate::transport::{Bulk, Event, Token, TransportError};
 use crate::{HandlerId, Peer};
 
 /// Any transport, with the code of this file compiled for it.
@@ -75,7 +75,13 @@ impl<T: Bulk> Port for T {
         loop {
             let (peer, frame) = match self.poll() {
                 Some(Event::Frame(peer, frame)) => (peer, frame),
-                Some(event) => return protocol.handle_event(index, event),
+                Some(Event::Failed(peer, error)) => {
+                    return protocol.handle_failure(index, peer, error);
+                }
+                Some(Event::Finished(peer, token, result)) => {
+                    return protocol.handle_finished_transfer(index, (peer, token), result);
+                }
+                Some(_) => return Delivery::Handled,
                 None if room < BURST => return Delivery::Handled,
                 None if polls <= 1 => return Delivery::Nothing,
                 None => {
@@ -87,25 +93,16 @@ impl<T: Bulk> Port for T {
                 return stranger(index, peer);
             };
             session.connection.counters.frames_received.add(1);
-            let (header, payload) = frame.split_first_chunk().unwrap_or((&[0; 8], &[]));
-            let word = u64::from_le_bytes(*header);
-            let envelope = Envelope::from_header(from, word, 0);
-            match (word & FORM, word & CLASS) {
-                (EAGER, TAGGED) => {
-                    protocol.receive_eager(envelope, Element::from_bits(word as u8), payload);
-                }
-                (EAGER, ACTIVE | REPLY) => {
-                    active.fill(envelope, payload);
-                    return Delivery::Active;
-                }
-                _ => {
-                    return match protocol.handle_frame(from, frame, active) {
-                        Ok(false) => Delivery::Handled,
-                        Ok(true) => Delivery::Active,
-                        Err(malformed) => broken(from, &malformed),
-                    };
-                }
+            let Some((&header, payload)) = frame.split_first_chunk() else {
+                return protocol.deliver_any(from, frame, active);
+            };
+            let word = u64::from_le_bytes(header);
+            if word & (FORM | CLASS) != EAGER | TAGGED {
+                return protocol.deliver_any(from, frame, active);
             }
+            let (envelope, element) =
+                (Envelope::tagged(from, word), Element::from_bits(word as u8));
+            protocol.receive_eager(envelope, element, payload);
             room -= 1;
             if room == 0 || !protocol.posted.has_a_line() {
                 return Delivery::Handled;
@@ -136,7 +133,7 @@ impl Protocol {
             _ => Credit::eager(lane, data.len()),
         };
         // A session that is not due has nothing queued that this would overtake, or has no credit.
-        if session.is_due || data.len() >= session.connection.short {
+        if data.len() >= session.connection.short {
             return false;
         }
         let credit = &mut session.lanes[lane as usize].credit;
@@ -178,71 +175,92 @@ impl Protocol {
         data: Data<'static>,
         site: Site,
     ) -> (RequestId, Posting) {
-        let id = self.requests.insert((kind, pattern), data, self.order.advance(), site);
-        if self.contexts.has_messages() && self.take_queued(id.slot()) {
-            return (id, Posting::Matched);
+        if self.contexts.has_messages() || self.requests.is_full() {
+            return self.post_anyhow((kind, pattern), data, site);
         }
+        let id = self.requests.insert((kind, pattern), data, self.order.advance(), site);
         self.posted.push(&mut self.requests, id.slot());
         (id, Posting::Waits)
     }
 
     /// Gives a message that came in one frame to the earliest receive, or else queues it.
     #[inline(always)]
-    pub(super) fn receive_eager(&mut self, envelope: Envelope, element: Element, payload: &[u8]) {
+    fn receive_eager(&mut self, envelope: Envelope, element: Element, payload: &[u8]) {
         let (length, lane) = (payload.len(), Lane::of(envelope));
-        match self.posted.take(&mut self.requests, envelope) {
-            Some((slot, receive)) if receive.holds(length, element) => {
-                receive.note(Receipt { envelope, element, length, order: self.order.advance() });
-                receive.state = State::Complete;
-                self.outcomes += 1;
-                let has_an_owner = receive.owner != Owner::CALLER;
-                receive.data.unpack(0, payload);
-                if has_an_owner {
-                    self.tell_owner(slot);
-                }
-                self.sessions.repay(envelope.member(), lane, Credit::eager(lane, length));
+        let holds = |receive: &Request| receive.holds(length, element);
+        let Some((slot, receive)) = self.posted.take_first(&mut self.requests, envelope, holds)
+        else {
+            return self.match_or_queue((envelope, element), payload);
+        };
+        receive.data.unpack(0, payload);
+        receive.note(Receipt { envelope, element, length, order: self.order.advance() });
+        receive.state = State::Complete;
+        self.outcomes += 1;
+        if receive.owner != Owner::CALLER {
+            self.tell_owner(slot);
+        }
+        self.sessions.repay(envelope.member(), lane, Credit::eager(lane, length));
+    }
+
+    /// For a frame that is not a short tagged message.
+    #[inline(never)]
+    fn deliver_any(&mut self, from: Member, frame: &[u8], active: &mut ActiveMessage) -> Delivery {
+        let outcome = match Header::decode_eager(from, frame) {
+            Some((envelope, _, payload)) if !envelope.is_matched() => {
+                active.fill(envelope, payload);
+                Ok(true)
             }
-            taken => {
-                let slot = taken.map(|(slot, _)| slot);
-                self.fit_or_queue(slot, (envelope, element), payload);
+            Some((envelope, element, payload)) => {
+                self.receive_eager(envelope, element, payload);
+                Ok(false)
             }
+            None => self.handle_frame(from, frame, active),
+        };
+        match outcome {
+            Ok(false) => Delivery::Handled,
+            Ok(true) => Delivery::Active,
+            Err(malformed) => broken(from, &malformed),
         }
     }
 
     /// Releases a request if it is complete and its caller has the buffer. Gives its message.
     #[inline(always)]
     pub(crate) fn try_collect(&mut self, id: RequestId) -> Option<Receipt> {
-        let request = self.requests.get(id)?;
-        let receipt = (request.state == State::Complete && request.cold.is_none())
-            .then(|| request.receipt())?;
-        self.requests.remove(id.slot());
-        Some(receipt)
+        self.requests.remove_if_plain(id)
     }
 
-    /// For one that is not a frame.
+    #[cold]
     #[inline(never)]
-    fn handle_event(&mut self, index: TransportIndex, event: Event<'_>) -> Delivery {
-        let (Event::Failed(peer, _) | Event::Finished(peer, ..)) = event else {
-            return Delivery::Handled;
-        };
+    fn handle_failure(&self, index: TransportIndex, peer: Peer, error: TransportError) -> Delivery {
+        match self.sessions.served_by(index, peer.id()) {
+            Some((member, _)) => broken(member, &error),
+            None => stranger(index, peer),
+        }
+    }
+
+    #[inline(never)]
+    fn handle_finished_transfer(
+        &mut self,
+        index: TransportIndex,
+        (peer, token): (Peer, Token),
+        result: Result<(), TransportError>,
+    ) -> Delivery {
         let Some((member, _)) = self.sessions.served_by(index, peer.id()) else {
             return stranger(index, peer);
         };
-        match event {
-            Event::Failed(_, error) => return broken(member, &error),
-            Event::Finished(_, token, result) => self.handle_bulk_end(member, token, result),
-            _ => {}
-        }
+        self.handle_bulk_end(member, token, result);
         Delivery::Handled
     }
 }
 
 #[cold]
+#[inline(never)]
 fn broken(member: Member, cause: &dyn Display) -> Delivery {
     Delivery::Trouble(Box::new(Trouble::Broken(member, cause.to_string())))
 }
 
 #[cold]
+#[inline(never)]
 fn stranger(index: TransportIndex, peer: Peer) -> Delivery {
     Delivery::Trouble(Box::new(Trouble::Stranger(index, peer)))
 }

@@ -105,6 +105,12 @@ impl Envelope {
         Self(word & (!0xff | CLASS), u64::from(signature) << 32 | u64::from(member.0))
     }
 
+    /// The same where the class is known.
+    #[inline(always)]
+    pub(super) fn tagged(member: Member, word: u64) -> Self {
+        Self::from_header(member, word & !CLASS | TAGGED, 0)
+    }
+
     #[inline(always)]
     pub(super) fn word(self) -> u64 {
         self.0
@@ -185,12 +191,7 @@ impl Pattern {
 
     #[inline(always)]
     pub(crate) fn accepts(self, envelope: Envelope) -> bool {
-        self == envelope.exactly() || self.accepts_as_a_wildcard(envelope)
-    }
-
-    #[inline(never)]
-    fn accepts_as_a_wildcard(self, envelope: Envelope) -> bool {
-        self == envelope.widened(self.shape())
+        self == envelope.exactly() || self == envelope.widened(self.shape())
     }
 
     #[inline(always)]
@@ -226,6 +227,7 @@ pub(super) struct Shape(u64);
 impl Shape {
     pub(super) const ALL: [Self; 4] =
         [Self(0), Self(ANY_SOURCE), Self(ANY_TAG), Self(ANY_SOURCE | ANY_TAG)];
+    pub(super) const ANY_SOURCE: Self = Self(ANY_SOURCE);
     pub(super) const ANYTHING: Self = Self(ANY_SOURCE | ANY_TAG);
 
     pub(super) fn index(self) -> usize {

@@ -36,6 +36,12 @@ impl Protocol {
         self.sessions.due.len() | self.deferred.len() != 0
     }
 
+    /// The same, or whether any request is listed as finished.
+    #[inline(always)]
+    pub(crate) fn has_work(&self) -> bool {
+        self.sessions.due.len() | self.deferred.len() | self.finished.len() != 0
+    }
+
     /// Must follow each change before a caller looks at a request or gets a buffer back, since it
     /// ends the transfers that still use those buffers. True if anything moved.
     ///

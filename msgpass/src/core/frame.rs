@@ -131,6 +131,14 @@ impl Header {
         }
     }
 
+    /// The commonest frame, for a caller that leaves the others to [`decode`](Self::decode).
+    #[inline(always)]
+    pub(super) fn decode_eager(from: Member, frame: &[u8]) -> Option<(Envelope, Element, &[u8])> {
+        let mut words = Words(frame);
+        let first = words.next().ok().filter(|first| first & FORM == EAGER)?;
+        Some((words.envelope(from, first).ok()?, Element::from_bits(first as u8), words.0))
+    }
+
     /// Splits a frame into its header and its payload.
     pub(super) fn decode(from: Member, frame: &[u8]) -> Result<(Self, &[u8]), Malformed> {
         let mut words = Words(frame);
@@ -191,6 +199,7 @@ impl Encoded {
 struct Words<'a>(&'a [u8]);
 
 impl Words<'_> {
+    #[inline(always)]
     fn next(&mut self) -> Result<u64, Malformed> {
         let (word, rest) = self.0.split_first_chunk().ok_or(Malformed("a truncated header"))?;
         self.0 = rest;
@@ -205,12 +214,16 @@ impl Words<'_> {
         self.next().map(|size| size as usize)
     }
 
-    /// The header of a message's first frame.
-    fn message(&mut self, from: Member, first: u64) -> Result<Header, Malformed> {
+    #[inline(always)]
+    fn envelope(&mut self, from: Member, first: u64) -> Result<Envelope, Malformed> {
         let is_collective = Envelope::from_header(from, first, 0).class() == COLLECTIVE;
         let signature = if is_collective { self.next()? as u32 } else { 0 };
-        let (envelope, element) =
-            (Envelope::from_header(from, first, signature), Element::from_bits(first as u8));
+        Ok(Envelope::from_header(from, first, signature))
+    }
+
+    /// The header of a message's first frame.
+    fn message(&mut self, from: Member, first: u64) -> Result<Header, Malformed> {
+        let (envelope, element) = (self.envelope(from, first)?, Element::from_bits(first as u8));
         Ok(match first & FORM {
             EAGER => Header::Eager(envelope, element),
             FIRST_FRAGMENT => {

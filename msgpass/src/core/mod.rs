@@ -128,7 +128,7 @@ impl Protocol {
         }
     }
 
-    /// Takes in any frame. True if that has put an active message in `active`.
+    /// Takes in a frame that is not a whole message. True if that has put an active message in `active`.
     #[inline(never)]
     fn handle_frame(
         &mut self,
@@ -138,13 +138,7 @@ impl Protocol {
     ) -> Result<bool, Malformed> {
         let (header, payload) = Header::decode(from, frame)?;
         match header {
-            Header::Eager(envelope, element) if envelope.is_matched() => {
-                self.receive_eager(envelope, element, payload);
-            }
-            Header::Eager(envelope, _) => {
-                active.fill(envelope, payload);
-                return Ok(true);
-            }
+            Header::Eager(..) => unreachable!("the delivery loop takes those itself"),
             Header::FirstFragment { envelope, element, transfer, length } => {
                 self.handle_first_fragment((envelope, element, length), transfer)?;
                 return self.handle_fragment((from, transfer), payload, active);
@@ -169,8 +163,11 @@ impl Protocol {
             Header::Refuse(transfer) => self.handle_refusal(from, transfer.into()),
             Header::Credit(lane, credit) => self.sessions.add_credit(from, lane, credit),
             Header::Abort { context, sequence } => {
-                self.contexts.handle_abort(context, sequence, from, payload);
-                self.list_collectives(Some(context));
+                self.finished.extend(self.contexts.handle_abort(
+                    (context, sequence),
+                    from,
+                    payload,
+                ));
             }
             Header::Crash(crash) => {
                 self.sessions[from].blames = Some(crash);

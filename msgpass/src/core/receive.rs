@@ -7,7 +7,7 @@ use super::credit::{Credit, Lane};
 use super::frame::{Header, Transfer};
 use super::matching::Position;
 use super::request::{Allocate, Failure, Kind, Receipt, RequestId, Site, Slot, State};
-use super::{Context, Envelope, Pattern, Protocol};
+use super::{Context, Envelope, Pattern, Posting, Protocol};
 use crate::data::{Data, Element};
 
 /// A short message needs no allocation even if it is early.
@@ -49,6 +49,23 @@ impl Cost {
 }
 
 impl Protocol {
+    /// As [`post`](Self::post), where messages are queued or the table has to grow.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn post_anyhow(
+        &mut self,
+        what: (Kind, Pattern),
+        data: Data<'static>,
+        site: Site,
+    ) -> (RequestId, Posting) {
+        let id = self.requests.insert(what, data, self.order.advance(), site);
+        if self.take_queued(id.slot()) {
+            return (id, Posting::Matched);
+        }
+        self.posted.push(&mut self.requests, id.slot());
+        (id, Posting::Waits)
+    }
+
     /// Starts a receive whose buffer is made to fit its message. A flush must follow.
     pub(crate) fn post_allocating(
         &mut self,
@@ -135,8 +152,7 @@ impl Protocol {
     }
 
     /// False if no queued message matches the receive. One that does not fit fails it, and stays.
-    #[inline(never)]
-    pub(super) fn take_queued(&mut self, slot: Slot) -> bool {
+    fn take_queued(&mut self, slot: Slot) -> bool {
         let pattern = self.requests[slot].key;
         let Some((queue, position)) = self.contexts.first(pattern) else { return false };
         let receipt = queue.get_mut(position).receipt;
@@ -147,18 +163,17 @@ impl Protocol {
         true
     }
 
-    /// For an eager message that no receive has taken as it is. `first` accepts its envelope.
+    /// For an eager message that is not simply for the first receive in line.
+    #[cold]
     #[inline(never)]
-    pub(super) fn fit_or_queue(
+    pub(super) fn match_or_queue(
         &mut self,
-        first: Option<Slot>,
         (envelope, element): (Envelope, Element),
         payload: &[u8],
     ) {
         let receipt =
             Receipt { envelope, element, length: payload.len(), order: self.order.advance() };
-        let fits = |first| if self.fit(first, receipt) { Some(first) } else { self.claim(receipt) };
-        match first.and_then(fits) {
+        match self.claim(receipt) {
             Some(slot) => {
                 self.repay(receipt, Cost::Eager);
                 self.fill(slot, receipt, payload);
@@ -184,7 +199,7 @@ impl Protocol {
     /// Takes the earliest posted receive that the message fits. Those before it fail.
     fn claim(&mut self, receipt: Receipt) -> Option<Slot> {
         loop {
-            let (slot, _) = self.posted.take(&mut self.requests, receipt.envelope)?;
+            let slot = self.posted.take(&mut self.requests, receipt.envelope)?;
             if self.fit(slot, receipt) {
                 return Some(slot);
             }

@@ -257,11 +257,13 @@ impl Request {
         self.cold.as_mut()?.rendezvous.as_mut()
     }
 
-    /// Whether a receive's buffer, as it is, takes such a message.
+    /// Whether a receive's buffer, as it is, takes such a message in one copy.
     #[inline(always)]
     pub(super) fn holds(&self, length: usize, element: Element) -> bool {
         let data = &self.data;
-        length <= data.len() && data.is_whole(length) && data.element().agrees_with(element)
+        (length == data.len() || length < data.len() && data.is_whole(length))
+            && data.element().agrees_with(element)
+            && data.is_contiguous()
     }
 
     /// Makes a receive ready for a message.
@@ -318,17 +320,22 @@ impl Requests {
         order: Order,
         site: Site,
     ) -> RequestId {
-        if self.free.index() >= self.slots.len() {
+        if self.is_full() {
             self.grow();
         }
         let (slot, serial) = (self.free, order.0 as u32);
         let request = &mut self.slots[slot.index()];
-        self.free = request.next;
+        self.free = std::mem::replace(&mut request.next, Slot::NONE);
         // A free slot has nothing to drop.
         std::mem::forget(std::mem::replace(&mut request.data, data));
         (request.key, request.order, request.site, request.serial) = (key, order, site, serial);
         (request.owner, request.state, request.kind) = (Owner::CALLER, State::Started, kind);
         RequestId { serial, slot: slot.0 }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_full(&self) -> bool {
+        self.free.index() >= self.slots.len()
     }
 
     #[cold]
@@ -376,17 +383,25 @@ impl Requests {
     }
 
     /// Gives the buffer that it kept alive, if any.
-    #[inline(always)]
     pub(super) fn remove(&mut self, slot: Slot) -> Option<KeepAlive> {
-        #[inline(never)]
-        fn keep_alive_of(cold: Box<Cold>) -> Option<KeepAlive> {
-            cold.keep_alive
-        }
-
         let request = &mut self.slots[slot.index()];
         (request.state, request.next) = (State::Free, std::mem::replace(&mut self.free, slot));
         request.data.clear();
-        request.cold.take_if(|_| true).and_then(keep_alive_of)
+        request.cold.take()?.keep_alive
+    }
+
+    /// Removes a send or receive if it is complete and has nothing to drop. Gives its message.
+    #[inline(always)]
+    pub(super) fn remove_if_plain(&mut self, id: RequestId) -> Option<Receipt> {
+        let request = self.slots.get_mut(id.slot().index())?;
+        let is_complete = request.serial == id.serial && request.state == State::Complete;
+        if !(is_complete && request.cold.is_none() && request.data.is_contiguous()) {
+            return None;
+        }
+        let receipt = request.receipt();
+        request.data.clear();
+        (request.state, request.next) = (State::Free, std::mem::replace(&mut self.free, id.slot()));
+        Some(receipt)
     }
 
     /// Gives back the memory of the free slots at the end, if they are most of a long table.

@@ -52,7 +52,7 @@ pub(crate) struct Session {
     pub(crate) blames: Option<Crash>,
     told_of: Option<Crash>,
     /// Whether the next flush looks at it.
-    pub(super) is_due: bool,
+    is_due: bool,
 }
 
 /// The way to a peer.
@@ -62,14 +62,30 @@ pub(crate) struct Connection {
     pub(crate) transport: TransportIndex,
     pub(crate) counters: Arc<Counters>,
     pub(super) frame_limit: usize,
-    /// A payload that is shorter than this can leave with no request.
+    /// A payload that is shorter than this can leave with no request. It is zero while the session
+    /// is due, since the payload could then overtake something.
     pub(super) short: usize,
+    usually_short: usize,
     /// Cleared once nothing more can be sent.
     is_open: bool,
-    /// Cleared once the transport has forgotten the peer, and with it all grants and transfers.
-    pub(crate) is_connected: bool,
+    /// Whose events are the peer's. There is none once the transport has forgotten the peer, and
+    /// with it all grants and transfers.
+    origin: Origin,
     /// Why the transport closed it, until the engine has taken note.
     pub(crate) fault: Option<TransportError>,
+}
+
+/// A transport and a node, in one word.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Origin(u64);
+
+impl Origin {
+    const NONE: Self = Self(u64::MAX);
+
+    #[inline(always)]
+    fn new(transport: TransportIndex, id: NodeId) -> Self {
+        Self(u64::from(transport.0) << 32 | u64::from(id.0))
+    }
 }
 
 #[derive(Debug)]
@@ -91,6 +107,7 @@ impl Session {
         /// That of a collective's eager message.
         const HEADER: usize = 16;
         handlers.sort();
+        let short = limits.eager.min(frame_limit - HEADER) + 1;
         let lane = |lane| LaneState {
             queue: VecDeque::new(),
             credit: limits.window(lane),
@@ -103,9 +120,10 @@ impl Session {
                 transport,
                 counters,
                 frame_limit,
-                short: limits.eager.min(frame_limit - HEADER) + 1,
+                short,
+                usually_short: short,
                 is_open: true,
-                is_connected: true,
+                origin: Origin::new(transport, peer.id()),
                 fault: None,
             },
             limits,
@@ -131,7 +149,7 @@ impl Session {
     /// That with ourselves. Each of its sends takes a flush, which starts the polling of its transport.
     pub(crate) fn own(us: Peer, transport: TransportIndex, handlers: Vec<HandlerId>) -> Self {
         let mut session = Self::new(us, (transport, usize::MAX), Limits::own(), handlers);
-        session.connection.short = 0;
+        (session.connection.short, session.connection.usually_short) = (0, 0);
         session
     }
 
@@ -222,8 +240,17 @@ impl Connection {
         self.is_open
     }
 
+    pub(crate) fn is_connected(&self) -> bool {
+        self.origin != Origin::NONE
+    }
+
+    /// For when its transport has disconnected the peer.
+    pub(crate) fn note_disconnected(&mut self) {
+        self.origin = Origin::NONE;
+    }
+
     pub(crate) fn close(&mut self) {
-        (self.is_open, self.short) = (false, 0);
+        (self.is_open, self.short, self.usually_short) = (false, 0, 0);
     }
 
     #[inline]
@@ -245,6 +272,7 @@ impl Connection {
     }
 
     #[cold]
+    #[inline(never)]
     fn fail(&mut self, error: TransportError) -> bool {
         self.close();
         self.fault = Some(error);
@@ -276,6 +304,7 @@ impl Sessions {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn search(&self, id: NodeId) -> Option<Member> {
         self.all.position(id).map(|position| Member(position as u32))
@@ -288,9 +317,17 @@ impl Sessions {
         index: TransportIndex,
         id: NodeId,
     ) -> Option<(Member, &Session)> {
-        let member = self.member(id)?;
-        let session @ Session { connection, .. } = self.all.get(member.index())?;
-        (connection.transport == index && connection.is_connected).then_some((member, session))
+        match self.all.get(id.0 as usize) {
+            Some(it) if it.connection.origin == Origin::new(index, id) => Some((Member(id.0), it)),
+            _ => self.search_served(index, id),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search_served(&self, index: TransportIndex, id: NodeId) -> Option<(Member, &Session)> {
+        let found = self.search(id).map(|member| (member, &self[member]));
+        found.filter(|(_, session)| session.connection.origin == Origin::new(index, id))
     }
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = (Member, &Session)> {
@@ -302,6 +339,7 @@ impl Sessions {
     pub(super) fn touch(&mut self, member: Member) -> &mut Session {
         let session = &mut self.all[member.index()];
         if !std::mem::replace(&mut session.is_due, true) {
+            session.connection.short = 0;
             self.due.push(member);
         }
         session
@@ -309,7 +347,9 @@ impl Sessions {
 
     pub(super) fn settle(&mut self, position: usize) {
         let member = self.due.swap_remove(position);
-        (self[member].is_due, self[member].sent_at_last_look) = (false, None);
+        let session = &mut self[member];
+        (session.is_due, session.sent_at_last_look) = (false, None);
+        session.connection.short = session.connection.usually_short;
     }
 
     pub(super) fn queue(&mut self, to: Member, header: Header, payload: &[u8]) {
@@ -358,6 +398,7 @@ impl Sessions {
     }
 
     #[cold]
+    #[inline(never)]
     fn pay(&mut self, to: Member, lane: Lane, last: Credit) {
         let batch = self[to].limits.batch(lane);
         let left = std::mem::replace(&mut self[to].lanes[lane as usize].grace, batch);

@@ -198,7 +198,6 @@ impl<'a> Data<'a> {
     pub(crate) fn is_whole(&self, length: usize) -> bool {
         // A division takes as long as all the rest of a receive.
         match self.unit() {
-            _ if length == self.length => true,
             unit if unit.is_power_of_two() => length & (unit - 1) == 0,
             unit => length.is_multiple_of(unit),
         }
@@ -235,7 +234,7 @@ impl<'a> Data<'a> {
     pub(crate) fn into_bytes(self) -> Option<&'a [u8]> {
         let bytes = NonNull::slice_from_raw_parts(self.address, self.length);
         // SAFETY: they are borrowed for that long.
-        self.is_contiguous().then(|| unsafe { bytes.as_ref() })
+        if self.is_contiguous() { Some(unsafe { bytes.as_ref() }) } else { None }
     }
 
     /// `None` unless it is contiguous and writable.

@@ -136,33 +136,33 @@ fn connect(
 ) -> Result<Connections> {
     let membership = wire_up.membership();
     let ids = |handlers: Vec<u16>| handlers.into_iter().map(HandlerId).collect();
-    let mut sessions = PeerMap::default();
     let (members, mut odd_member) = (membership.digest_of_members(), None);
+    let mut peers = Vec::new();
     for (peer, (handlers, their_members)) in wire_up.gather(&(ours.clone(), members))? {
         odd_member = odd_member.or((their_members != members).then_some(peer.id()));
         let transports = allowed
             .iter_mut()
             .map(|it| (it.name.as_str(), &mut *it.transport as &mut dyn Transport));
-        let chosen = wire_up.connect(peer, transports)?;
-        let transport = &allowed[chosen].transport;
-        let way = (TransportIndex(chosen as u32), transport.frame_limit());
-        let limits = Limits::new(transport.eager_limit());
-        sessions.insert(peer.id(), Session::new(peer, way, limits, ids(handlers)));
+        peers.push((wire_up.connect(peer, transports)?, peer, handlers));
     }
 
     // A transport that no peer uses is not worth polling.
-    let mut routes = Vec::new();
-    for (index, route) in (0..).map(TransportIndex).zip(allowed) {
-        let connections = sessions.iter_mut().map(|session| &mut session.connection);
-        let mut users = connections.filter(|user| user.transport == index).peekable();
-        if users.peek().is_some() {
-            users.for_each(|user| user.transport = TransportIndex(routes.len() as u32));
-            if let Some(descriptor) = route.transport.descriptor() {
+    let (mut routes, mut sessions) = (Vec::new(), Vec::new());
+    for (position, route) in allowed.into_iter().enumerate() {
+        let (transport, before) = (&route.transport, sessions.len());
+        let way = (TransportIndex(routes.len() as u32), transport.frame_limit());
+        for (_, peer, handlers) in peers.extract_if(.., |(chosen, ..)| *chosen == position) {
+            let limits = Limits::new(transport.eager_limit());
+            sessions.push((peer.id(), Session::new(peer, way, limits, ids(handlers))));
+        }
+        if sessions.len() > before {
+            if let Some(descriptor) = transport.descriptor() {
                 membership.poller().watch(descriptor, Interest::Read)?;
             }
             routes.push(route);
         }
     }
+    let mut sessions: PeerMap<_> = sessions.into_iter().collect();
 
     let us = membership.node().as_peer();
     let transport = Box::new(FramesOnly(Loopback::default()));

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use builder::EndpointBuilder;
 use farside_fabric::internal::progress::Poller;
 
-use crate::core::{Context, Envelope, Member, Topic};
+use crate::core::{Context, Envelope, Kind, Member, Topic};
 use crate::data::Seal;
 use crate::raw::{self, Communicator, Engine};
 use crate::stall::{StallReport, Traffic};
@@ -132,7 +132,7 @@ impl Endpoint {
 
     /// Runs `handler` at a member, with a payload of any size. Returns once `payload` may be
     /// reused; handlers run here while it waits for room.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn send(
         &self,
@@ -145,13 +145,17 @@ impl Endpoint {
         let Some(to) = sessions.member(to) else { return Err(FabricError::UnknownNode(to).into()) };
         sessions[to].check_handler(handler)?;
         let envelope = Envelope::new(to, Context::FIRST, Topic::Active(handler));
-        engine.send(envelope, payload.data(Seal), Location::caller())
+        let (data, Engine { protocol, transports, .. }) = (payload.data(Seal), &mut *engine);
+        if protocol.try_send_eager(transports, envelope, &data) {
+            return Ok(());
+        }
+        engine.send((Kind::Send, envelope), data, Location::caller())
     }
 
     /// Runs the handlers of messages that have arrived, and moves requests on, without waiting.
     /// True if anything moved.
     pub fn progress(&self) -> Result<bool> {
-        let mut engine = self.raw.lock()?;
+        let mut engine = self.raw.lock_to_step()?;
         let moved = engine.steps();
         engine.take_fault().map(|()| moved)
     }
@@ -173,7 +177,7 @@ impl Endpoint {
     /// For an event loop: makes progress, and says how long to wait for the endpoint's
     /// [descriptor](AsFd) before calling again. Fails as [`wait_until`](Self::wait_until) does.
     pub fn arm(&self) -> Result<Sleep> {
-        self.raw.lock()?.park()
+        self.raw.lock_to_step()?.park()
     }
 
     /// Waits until all that was sent has reached the peers that are still there, and leaves.
@@ -181,9 +185,9 @@ impl Endpoint {
         self.raw.close(deadline.into())
     }
 
-    /// The endpoint stays open until all of these are dropped.
-    pub(crate) fn share(&self) -> Self {
-        Self { raw: self.raw.share(), facts: self.facts.clone() }
+    /// The same endpoint, by another share in its engine.
+    pub(crate) fn through(&self, raw: raw::Endpoint) -> Self {
+        Self { raw, facts: self.facts.clone() }
     }
 
     pub(crate) fn member(&self, id: NodeId) -> Result<Member> {

@@ -3,6 +3,7 @@
 //! Their calls have returned, and the program may not call again for long. So a thread hands them
 //! to the transport. It has to poll for that, but leaves handlers to the program's own threads.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +13,7 @@ use std::time::Duration;
 use farside_fabric::internal::progress::WeakBiasedLock;
 
 use super::Engine;
+use crate::core::Envelope;
 
 /// It does not arm the transports, which belong to the waits, and so looks at doubling intervals.
 const FIRST_NAP: Duration = Duration::from_micros(250);
@@ -23,7 +25,32 @@ pub(super) struct Backlog {
     thread: Option<Thread>,
     is_closed: Arc<AtomicBool>,
     /// Set while that thread steps the engine.
-    pub(super) is_on_its_thread: bool,
+    is_on_its_thread: bool,
+    /// The active messages that it has come across.
+    postponed: VecDeque<(Envelope, Vec<u8>)>,
+    /// Set while either of those keeps a new message's handler from running at once.
+    pub(super) holds_handlers: bool,
+}
+
+/// Puts an active message behind those that are postponed, and runs them if this thread may.
+#[cold]
+pub(super) fn postpone(engine: &mut Engine, message: (Envelope, Vec<u8>)) {
+    engine.backlog.postponed.push_back(message);
+    if !engine.backlog.is_on_its_thread {
+        run_postponed(engine);
+    } else if engine.backlog.postponed.len() == 1 {
+        engine.commands.push(run_postponed);
+    }
+}
+
+fn run_postponed(engine: &mut Engine) {
+    while let Some((envelope, payload)) = engine.backlog.postponed.pop_front() {
+        let Engine { handlers, protocol, transports, commands, .. } = engine;
+        if let Err(error) = handlers.run((envelope, &payload), (protocol, transports), commands) {
+            engine.note(*error);
+        }
+    }
+    engine.backlog.holds_handlers = false;
 }
 
 /// Completes the short sends that are stuck, or with `at_once`, all that wait. True if it did any.
@@ -96,8 +123,10 @@ fn visit(engine: &mut Engine) -> Visit {
         return Visit::Stuck;
     }
     (engine.backlog.is_on_its_thread, engine.holds_commands) = (true, true);
+    engine.backlog.holds_handlers = true;
     // A transport's panic has been printed by its hook, and is no reason to leave the others.
     let moved = catch_unwind(AssertUnwindSafe(|| engine.steps())).unwrap_or(false);
     (engine.backlog.is_on_its_thread, engine.holds_commands) = (false, false);
+    engine.backlog.holds_handlers = !engine.backlog.postponed.is_empty();
     if moved { Visit::Moved } else { Visit::Stuck }
 }

@@ -1,11 +1,13 @@
 //! Calls that return only when their requests are over.
 
+use std::ops::DerefMut;
+
 use bytemuck::Pod;
 
-use super::{Engine, Locked, Subject};
+use super::{Communicator, Engine, Locked, Subject};
 use crate::core::{Allocate, Envelope, Kind, Pattern, Posting, Receipt, RequestId, Site, State};
 use crate::data::{Data, KeepAlive};
-use crate::{Deadline, Result};
+use crate::{Deadline, Result, Status};
 
 /// What a receive needs to make a vector that fits its message.
 pub(crate) fn allocating<T: Pod + Send>() -> (Data<'static>, Allocate) {
@@ -14,32 +16,19 @@ pub(crate) fn allocating<T: Pod + Send>() -> (Data<'static>, Allocate) {
 }
 
 /// Withdraws a request unless it is forgotten.
-struct Borrow<'l, 'a>(&'l mut Locked<'a>, RequestId);
+struct Borrow<'e, E: DerefMut<Target = Engine>>(&'e mut E, RequestId);
 
-impl Drop for Borrow<'_, '_> {
-    #[cold]
+impl<E: DerefMut<Target = Engine>> Drop for Borrow<'_, E> {
+    #[inline(always)]
     fn drop(&mut self) {
-        self.0.withdraw_all(&[self.1]);
+        self.0.withdraw_one(self.1);
     }
 }
 
 impl Locked<'_> {
-    #[inline(always)]
-    pub(crate) fn send(&mut self, envelope: Envelope, data: Data<'_>, site: Site) -> Result<()> {
-        let Engine { protocol, transports, .. } = &mut **self;
-        if protocol.try_send_eager(transports, envelope, &data) {
-            return Ok(());
-        }
-        self.send_by_request((Kind::Send, envelope), data, site)
-    }
-
+    /// For a message that could not leave at once.
     #[inline(never)]
-    pub(crate) fn send_by_request(
-        &mut self,
-        what: (Kind, Envelope),
-        data: Data<'_>,
-        site: Site,
-    ) -> Result<()> {
+    pub(crate) fn send(mut self, what: (Kind, Envelope), data: Data<'_>, site: Site) -> Result<()> {
         self.check_open(what.1.member())?;
         // SAFETY: `finish` releases the request.
         let id = self.protocol.send(what, unsafe { data.extend() }, site);
@@ -47,36 +36,66 @@ impl Locked<'_> {
     }
 
     #[inline(always)]
-    pub(crate) fn receive(&mut self, from: Pattern, data: Data<'_>, site: Site) -> Result<Receipt> {
-        self.catch_up_for(from);
-        // SAFETY: the request is released below, by its collection, the borrow or `finish`.
+    pub(crate) fn receive(
+        mut self,
+        (communicator, pattern): (&Communicator, Pattern),
+        data: Data<'_>,
+        site: Site,
+    ) -> Result<Status> {
+        self.catch_up_for(pattern);
+        // SAFETY: the request is released below, by its collection, the borrow or `receive_later`.
         let data = unsafe { data.extend() };
-        let (id, posting) = self.protocol.post((Kind::BorrowingReceive, from), data, site);
+        let (id, posting) = self.protocol.post((Kind::BorrowingReceive, pattern), data, site);
         if posting == Posting::Waits {
-            let borrow = Borrow(self, id);
-            borrow.0.spin();
+            let borrow = Borrow(&mut self, id);
+            borrow.0.poll(1);
             std::mem::forget(borrow);
             if let Some(receipt) = self.protocol.try_collect(id) {
-                return Ok(receipt);
+                return communicator.received(receipt);
             }
         }
-        self.finish(id).map(|(receipt, _)| receipt)
+        self.receive_later(communicator, (id, posting))
     }
 
-    /// Releases a receive that is complete, or that is within a spin. Gives its message.
-    #[inline(always)]
-    pub(crate) fn collect_soon(&mut self, id: RequestId) -> Option<Receipt> {
-        #[inline(never)]
-        fn spin(engine: &mut Locked<'_>) {
-            if !engine.refresh() {
-                engine.spin();
-            }
+    #[inline(never)]
+    fn receive_later(
+        mut self,
+        on: &Communicator,
+        (id, posting): (RequestId, Posting),
+    ) -> Result<Status> {
+        let borrow = Borrow(&mut self, id);
+        match posting {
+            Posting::Waits => borrow.0.spin(),
+            Posting::Matched => borrow.0.flush(),
         }
+        std::mem::forget(borrow);
+        match self.protocol.try_collect(id) {
+            Some(receipt) => on.received(receipt),
+            None => on.received(self.finish(id)?.0),
+        }
+    }
 
-        self.protocol.try_collect(id).or_else(|| {
-            spin(self);
-            self.protocol.try_collect(id)
-        })
+    /// As [`receive`](Self::receive), but a message that does not fill `data` is given back.
+    pub(crate) fn receive_exactly(
+        &mut self,
+        pattern: Pattern,
+        data: Data<'_>,
+        site: Site,
+    ) -> Result<Result<Receipt, Receipt>> {
+        self.catch_up_for(pattern);
+        // SAFETY: the request is released below, by its collection or by the borrow.
+        let (length, data) = (data.len(), unsafe { data.extend() });
+        let (id, _) = self.protocol.post((Kind::BorrowingReceive, pattern), data, site);
+        let borrow = Borrow(self, id);
+        borrow.0.flush();
+        borrow.0.wait_for_one(id, None)?;
+        let receipt = borrow.0.outcome(id)?;
+        if receipt.length != length {
+            return Ok(Err(receipt));
+        }
+        std::mem::forget(borrow);
+        self.release_complete(id);
+        Ok(Ok(receipt))
     }
 
     pub(crate) fn receive_vec<T: Pod + Send>(

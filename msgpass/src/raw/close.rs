@@ -80,7 +80,7 @@ fn has_drained(engine: &mut Engine, member: Member, sends: Sends) -> bool {
 impl Drop for Engine {
     fn drop(&mut self) {
         const AFTER_A_PANIC: Duration = Duration::from_secs(1);
-        let usual = *self.closing_deadline.lock();
+        let usual = self.closing_deadline;
         let deadline = if std::thread::panicking() { AFTER_A_PANIC.into() } else { usual };
         if !self.is_closed
             && let Err(error) = close(self, deadline)

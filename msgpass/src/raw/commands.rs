@@ -33,6 +33,10 @@ impl Commands {
         self.signal.raise();
     }
 
+    pub(super) fn signal(&self) -> &Signal {
+        &self.signal
+    }
+
     #[inline(always)]
     pub(super) fn have_come(&self) -> bool {
         self.signal.is_raised()

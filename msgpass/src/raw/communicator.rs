@@ -85,12 +85,14 @@ impl Communicator {
 
     /// What a send to a rank that has no member comes to.
     #[cold]
+    #[inline(never)]
     pub(crate) fn to_nobody(&self, to: Rank) -> Result<()> {
         if to == Rank::NOBODY { Ok(()) } else { Err(self.unknown(to)) }
     }
 
     /// The same for a receive.
     #[cold]
+    #[inline(never)]
     #[expect(clippy::wrong_self_convention, reason = "it is a message that is from nobody")]
     pub(crate) fn from_nobody(&self, from: Source, tag: TagFilter) -> Result<Status> {
         let source = if let Source::Rank(rank) = from { rank } else { Rank::NOBODY };
@@ -118,6 +120,7 @@ impl Communicator {
     }
 
     #[cold]
+    #[inline(never)]
     fn intruder(&self) -> Error {
         Error::Misuse(format!("a message on `{}` came from a node that is not in it", self.name))
     }

@@ -1,13 +1,15 @@
 //! A share in an engine, and the lock on it.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 use farside_fabric::internal::process::INHERITED;
 use farside_fabric::internal::progress::{BiasedLock, ProgressThread, WriteGuard};
 
 use super::exit::ExitHook;
 use super::{Commands, Engine};
+use crate::core::{Receipt, RequestId};
 use crate::{Deadline, Error, Result};
 
 /// How the threads of a process use an endpoint. See [`Endpoint::set_thread_level`].
@@ -25,26 +27,15 @@ pub enum ThreadLevel {
     Serialized,
 }
 
-/// A deadline that any thread can set. Only a call that has to wait reads it.
-#[derive(Clone, Debug)]
-pub(super) struct SharedDeadline(Arc<Mutex<Deadline>>);
-
-impl SharedDeadline {
-    pub(super) fn new(deadline: Deadline) -> Self {
-        Self(Arc::new(Mutex::new(deadline)))
-    }
-
-    pub(super) fn lock(&self) -> MutexGuard<'_, Deadline> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// The engine stays open until all of these are dropped. Each has a deadline of its own.
+/// The engine stays open until all of these are dropped.
 #[derive(Debug)]
 pub(crate) struct Endpoint {
     engine: BiasedLock<Engine>,
     pub(crate) commands: Arc<Commands>,
-    deadline: SharedDeadline,
+    /// Only a call that has to wait reads it.
+    deadline: Arc<Mutex<Deadline>>,
+    /// Whether that also limits the engine's last wait, in its drop or in an exit.
+    is_lasting: bool,
 }
 
 /// An engine that this thread has locked, for a call on one of its shares.
@@ -55,18 +46,33 @@ pub(crate) struct Locked<'a> {
 
 impl Endpoint {
     pub(crate) fn new(engine: Engine) -> Self {
-        let (commands, deadline) = (engine.commands.clone(), engine.closing_deadline.clone());
-        let engine = BiasedLock::new(engine);
+        let (commands, engine) = (engine.commands.clone(), BiasedLock::new(engine));
         let mut locked = engine.borrow_mut().expect("it is new");
+        engine.interrupt_on(locked.membership.departures());
+        engine.interrupt_on(commands.signal());
         locked.exit_hook = Some(ExitHook::install(engine.downgrade(), commands.clone()));
         locked.backlog.engine = Some(engine.downgrade());
+        let deadline = Arc::new(Mutex::new(Deadline::NEVER));
+        locked.deadlines.push(Arc::downgrade(&deadline));
         drop(locked);
-        Self { engine, commands, deadline }
+        Self { engine, commands, deadline, is_lasting: true }
     }
 
-    pub(crate) fn share(&self) -> Self {
-        let deadline = SharedDeadline::new(self.deadline());
-        Self { engine: self.engine.share(), commands: self.commands.clone(), deadline }
+    /// A share for a new communicator.
+    pub(crate) fn share(&self) -> Result<Self> {
+        let (mut share, mut engine) = (self.with_deadline(self.deadline()), self.lock()?);
+        if engine.deadlines.len() == engine.deadlines.capacity() {
+            engine.deadlines.retain(|deadline| deadline.strong_count() > 0);
+        }
+        engine.deadlines.push(Arc::downgrade(&share.deadline));
+        share.is_lasting = true;
+        Ok(share)
+    }
+
+    /// A share for a few calls.
+    pub(crate) fn with_deadline(&self, deadline: Deadline) -> Self {
+        let (engine, commands) = (self.engine.share(), self.commands.clone());
+        Self { engine, commands, deadline: Arc::new(deadline.into()), is_lasting: false }
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
@@ -74,28 +80,45 @@ impl Endpoint {
     }
 
     pub(crate) fn deadline(&self) -> Deadline {
-        *self.deadline.lock()
+        *lock(&self.deadline)
     }
 
     pub(crate) fn set_deadline(&self, deadline: Deadline) {
-        *self.deadline.lock() = deadline;
+        *lock(&self.deadline) = deadline;
     }
 
     /// Waits for other threads' polls, and takes in what they have had to say.
     #[inline(always)]
     pub(crate) fn lock(&self) -> Result<Locked<'_>> {
-        let Some(mut locked) = self.lock_as_it_is() else { return Err(self.refusal()) };
-        locked.refresh();
-        Ok(locked)
+        self.lock_after(|engine| _ = engine.refresh())
+    }
+
+    /// Releases a request if it is complete and has nothing to drop. Gives its message.
+    #[inline(always)]
+    pub(crate) fn try_collect(&self, id: RequestId) -> Option<Receipt> {
+        self.engine.borrow_mut_after(|engine| _ = engine.refresh())?.protocol.try_collect(id)
+    }
+
+    /// For a call that begins with a step, and must know if the news in that moved anything.
+    pub(crate) fn lock_to_step(&self) -> Result<Locked<'_>> {
+        self.lock_after(|_| {})
+    }
+
+    #[inline(always)]
+    fn lock_after(&self, take_news: fn(&mut Engine)) -> Result<Locked<'_>> {
+        match self.engine.borrow_mut_after(take_news) {
+            Some(guard) => Ok(Locked { guard, endpoint: self }),
+            None => Err(self.refusal()),
+        }
     }
 
     /// `None` inside one of its own handlers or conditions, or in a forked child.
-    #[inline(always)]
     pub(crate) fn lock_as_it_is(&self) -> Option<Locked<'_>> {
         Some(Locked { guard: self.engine.borrow_mut()?, endpoint: self })
     }
 
     #[cold]
+    #[inline(never)]
     fn refusal(&self) -> Error {
         const IN_A_CALL: &str = "the endpoint is in a call already: its own handlers, conditions \
                                  and reductions cannot use it, except through a `Handle`";
@@ -131,12 +154,23 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if self.engine.is_alone()
-            && let Some(mut locked) = self.lock_as_it_is()
+        if self.is_lasting
+            && let Some(mut engine) = self.lock_as_it_is()
         {
-            locked.closing_deadline = self.deadline.clone();
+            engine.closing_deadline = self.deadline();
         }
     }
+}
+
+/// The most that any communicator allows an exit that began at `since`.
+pub(super) fn time_left_to_exit(engine: &Engine, since: Instant) -> Duration {
+    let left = |deadline: Deadline| deadline.started(since).remaining(Instant::now());
+    let lasting = engine.deadlines.iter().filter_map(Weak::upgrade).map(|it| left(*lock(&it)));
+    lasting.max().unwrap_or_else(|| left(engine.closing_deadline))
+}
+
+fn lock(deadline: &Mutex<Deadline>) -> MutexGuard<'_, Deadline> {
+    deadline.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Locked<'_> {

@@ -1,8 +1,9 @@
 //! What all the communicators and handles of one endpoint share: it moves frames between the
 //! protocol and the transports, and runs handlers.
 
+use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use farside_fabric::internal::job::{Membership, PeerMap, Settings};
@@ -10,8 +11,7 @@ use farside_fabric::internal::progress::{Poller, Progress, Sleeper, is_only_runn
 use farside_fabric::internal::text::printable;
 use rustc_hash::FxHashMap;
 
-use super::backlog::Backlog;
-use super::endpoint::SharedDeadline;
+use super::backlog::{self, Backlog};
 use super::exit::ExitHook;
 use super::losses::Losses;
 use super::nonblocking::{self, Collectives};
@@ -20,7 +20,7 @@ use super::sleepers::Sleepers;
 use super::stall::Board;
 use super::{Commands, Communicator, Handlers, ThreadLevel, commands};
 use crate::core::{
-    ActiveMessage, Context, Delivery, Envelope, Kind, Member, Protocol, Route, Session, Transports,
+    ActiveMessage, Context, Delivery, Kind, Member, Protocol, Route, Session, Transports,
 };
 use crate::{Deadline, Error, NodeId, Result, Sleep};
 
@@ -41,6 +41,7 @@ pub(crate) struct Engine {
     pub(super) commands: Arc<Commands>,
     /// Set while commands must stay queued.
     pub(super) holds_commands: bool,
+    is_settling: bool,
     pub(super) board: Arc<Board>,
     pub(super) handlers: Handlers,
     active: ActiveMessage,
@@ -48,8 +49,9 @@ pub(crate) struct Engine {
     pub(super) fault: Option<Error>,
     pub(super) sleepers: Sleepers,
     pub(super) backlog: Backlog,
-    /// That of the wait in its drop, or in an exit.
-    pub(super) closing_deadline: SharedDeadline,
+    /// Those of its lasting shares, for an exit, and that of the last one to be dropped.
+    pub(super) deadlines: Vec<Weak<Mutex<Deadline>>>,
+    pub(super) closing_deadline: Deadline,
     pub(crate) stall_time: Duration,
     pub(crate) thread_level: ThreadLevel,
     /// Transports have no event for having drained.
@@ -95,12 +97,14 @@ impl Engine {
             communicators: [(Context::FIRST, Arc::new(everyone))].into_iter().collect(),
             commands,
             holds_commands: false,
+            is_settling: false,
             board,
             handlers,
             active: ActiveMessage::new(),
             fault: None,
             backlog: Backlog::default(),
-            closing_deadline: SharedDeadline::new(Deadline::NEVER),
+            deadlines: Vec::new(),
+            closing_deadline: Deadline::NEVER,
             thread_level: ThreadLevel::default(),
             drains: 0,
             is_closed: false,
@@ -152,11 +156,19 @@ impl Engine {
     #[inline(always)]
     pub(super) fn poll(&mut self, polls: u32) -> bool {
         let has_arrived = self.take_delivery(polls);
-        let has_sent = self.needs_flush() && self.flush_what_is_due();
-        if has_arrived | has_sent {
+        if self.needs_flush() | self.sleepers.are_any_asleep() {
+            return self.follow_up(has_arrived);
+        }
+        has_arrived
+    }
+
+    #[inline(never)]
+    fn follow_up(&mut self, has_arrived: bool) -> bool {
+        let has_moved = (self.needs_flush() && self.flush_what_is_due()) | has_arrived;
+        if has_moved {
             self.sleepers.wake();
         }
-        has_arrived | has_sent
+        has_moved
     }
 
     #[inline(always)]
@@ -166,7 +178,7 @@ impl Engine {
             Delivery::Nothing => return false,
             Delivery::Handled => self.board.set_listening(false),
             Delivery::Active => self.run_handler(),
-            Delivery::Trouble(trouble) => self.handle_trouble(*trouble),
+            Delivery::Trouble(trouble) => self.handle_trouble(trouble),
         }
         true
     }
@@ -176,8 +188,9 @@ impl Engine {
         self.board.set_listening(false);
         let Self { handlers, active, protocol, transports, commands, .. } = self;
         let (envelope, payload) = (active.envelope, active.payload());
-        if self.backlog.is_on_its_thread {
-            return postpone(commands, envelope, payload.to_vec());
+        if self.backlog.holds_handlers {
+            let message = (envelope, payload.to_vec());
+            return backlog::postpone(self, message);
         }
         let outcome = handlers.run((envelope, payload), (protocol, transports), commands);
         active.trim();
@@ -197,7 +210,7 @@ impl Engine {
 
     #[inline(always)]
     fn needs_flush(&self) -> bool {
-        self.protocol.is_due() | !self.protocol.finished.is_empty()
+        self.protocol.has_work()
     }
 
     /// True if anything moved.
@@ -208,18 +221,23 @@ impl Engine {
             && self.protocol.flush(&mut self.transports, |member| broken.push(member));
         moved |= !broken.is_empty();
         broken.into_iter().for_each(|member| self.note_fault(member));
-        // One at a time, so that a waker which panics loses no other.
-        while !self.collectives.is_advancing
-            && let Some(id) = self.protocol.finished.pop_front()
-        {
+        if !self.is_settling && !self.protocol.finished.is_empty() {
+            self.settle_what_has_finished();
             moved = true;
-            match self.protocol.request(id) {
-                Some(it) if it.is_over() => promise::settle(self, id),
-                Some(it) if it.kind == Kind::Collective => nonblocking::advance(self, id),
+        }
+        moved
+    }
+
+    /// One at a time, so that a waker which panics loses no other.
+    fn settle_what_has_finished(&mut self) {
+        let mut engine = Settling::new(self);
+        while let Some(id) = engine.protocol.finished.pop_front() {
+            match engine.protocol.request(id) {
+                Some(it) if it.is_over() => promise::settle(&mut engine, id),
+                Some(it) if it.kind == Kind::Collective => nonblocking::advance(&mut engine, id),
                 _ => {}
             }
         }
-        moved
     }
 
     #[cold]
@@ -256,15 +274,41 @@ impl Engine {
     }
 }
 
-/// Leaves a handler to the next thread that may run the program's code.
-#[cold]
-fn postpone(commands: &Commands, envelope: Envelope, payload: Vec<u8>) {
-    commands.push(move |engine| {
-        let Engine { handlers, protocol, transports, commands, .. } = engine;
-        if let Err(error) = handlers.run((envelope, &payload), (protocol, transports), commands) {
-            engine.note(*error);
-        }
-    });
+/// An engine that is in the middle of a future or a collective. If that flushes or steps it, neither
+/// commands nor the other futures and collectives run inside.
+pub(super) struct Settling<'a> {
+    engine: &'a mut Engine,
+    before: (bool, bool),
+}
+
+impl<'a> Settling<'a> {
+    #[inline]
+    pub(super) fn new(engine: &'a mut Engine) -> Self {
+        let before = (engine.is_settling, engine.holds_commands);
+        (engine.is_settling, engine.holds_commands) = (true, true);
+        Self { engine, before }
+    }
+}
+
+impl Drop for Settling<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        (self.engine.is_settling, self.engine.holds_commands) = self.before;
+    }
+}
+
+impl Deref for Settling<'_> {
+    type Target = Engine;
+
+    fn deref(&self) -> &Engine {
+        self.engine
+    }
+}
+
+impl DerefMut for Settling<'_> {
+    fn deref_mut(&mut self) -> &mut Engine {
+        self.engine
+    }
 }
 
 impl Sleeper for Engine {
@@ -294,8 +338,9 @@ impl Sleeper for Engine {
 }
 
 impl Progress for Engine {
+    /// Arming it could take a wake-up from its waiter.
     fn wants_service(&self) -> bool {
-        true
+        !self.sleepers.has_a_waiter()
     }
 
     fn serve(&mut self) -> bool {

@@ -30,7 +30,7 @@ pub(crate) struct Execution {
     round: Round,
     site: Site,
     /// That of its sends and receives.
-    pub(super) owner: Owner,
+    owner: Owner,
     /// `None` until it is planned.
     next_step: Option<usize>,
     /// The sends and receives since the last wait, and the length of each.
@@ -141,18 +141,19 @@ impl Execution {
 
     /// Gives the collective its number. [`end`](Self::end) or [`abort`](Self::abort) must follow.
     #[inline]
-    pub(super) fn begin(&mut self, engine: &mut Engine, call: Call, site: Site) {
+    fn begin(&mut self, engine: &mut Engine, request: Option<RequestId>, call: Call, site: Site) {
         let Call { name, root, reduction, unit, .. } = call;
         let hash = BuildHasherDefault::<FxHasher>::new().hash_one((name, root, reduction, unit));
-        let sequence = engine.protocol.start_round(self.context());
+        let sequence = engine.protocol.start_round(self.context(), request);
         (self.call, self.round) = (call, Round { sequence, signature: hash as u32 });
-        (self.site, self.owner, self.next_step) = (site, Owner::CALLER, None);
+        (self.site, self.owner, self.next_step) =
+            (site, request.map_or(Owner::CALLER, Owner::collective), None);
         self.has_caught_up = !self.communicator.is_checked;
     }
 
-    pub(super) fn begin_own(&mut self, engine: &mut Engine, site: Site) {
+    pub(super) fn begin_own(&mut self, engine: &mut Engine, request: RequestId, site: Site) {
         let call = self.operation.as_ref().expect(OWN).0.call();
-        self.begin(engine, call, site);
+        self.begin(engine, Some(request), call, site);
     }
 
     /// As [`advance`](Self::advance), with the operation that it keeps.
@@ -469,7 +470,7 @@ impl Locked<'_> {
         let execution = self.collectives.spare(communicator);
         let Running(engine, execution) = &mut Running(self, Some(execution));
         let own = execution.as_mut().expect("it is there");
-        own.begin(engine, operation.call(), site);
+        own.begin(engine, None, operation.call(), site);
         // SAFETY: the operation is borrowed until the collective has ended, or is aborted below or
         // by `Running`.
         let outcome = unsafe { own.run_to_the_end(engine, operation) };

@@ -9,6 +9,7 @@ use farside_fabric::internal::progress::WeakBiasedLock;
 use farside_fabric::internal::text::print_warning;
 
 use super::close::{Sends, refuse_messages_if_sending, undrained};
+use super::endpoint::time_left_to_exit;
 use super::{Commands, Engine};
 
 /// How long an exit waits for sends that are not complete. Their receives may never come.
@@ -60,8 +61,7 @@ fn flush_for_exit(engine: &mut Engine, exit: Exit, progress: &Mutex<ExitProgress
     if sends == Sends::All {
         refuse_messages_if_sending(engine);
     }
-    let is_late =
-        engine.closing_deadline.lock().started(exit.since).remaining(Instant::now()).is_zero();
+    let is_late = time_left_to_exit(engine, exit.since).is_zero();
     let is_over = undrained(engine, sends).is_empty() || is_late;
 
     let mut progress = lock(progress);

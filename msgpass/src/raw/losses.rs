@@ -174,8 +174,9 @@ impl Engine {
     }
 
     #[cold]
-    pub(super) fn handle_trouble(&mut self, trouble: Trouble) {
-        match trouble {
+    #[expect(clippy::boxed_local, reason = "the caller is spared the unboxing")]
+    pub(super) fn handle_trouble(&mut self, trouble: Box<Trouble>) {
+        match *trouble {
             Trouble::Broken(member, fault) => {
                 self.broken(member, &fault);
                 self.disconnect(member);
@@ -206,7 +207,8 @@ impl Engine {
 
     fn disconnect(&mut self, member: Member) {
         let connection = &mut self.protocol.sessions[member].connection;
-        if std::mem::take(&mut connection.is_connected) {
+        if connection.is_connected() {
+            connection.note_disconnected();
             self.transports[connection.transport].disconnect(connection.peer);
         }
     }
@@ -268,7 +270,7 @@ impl Engine {
             self.losses.gone.push(Gone { member, lost, has_ended_a_wait: Cell::new(false) });
         }
         promise::fail_the_hopeless(self);
-        self.protocol.list_collectives(None);
+        self.protocol.list_collectives();
         self.flush();
     }
 }

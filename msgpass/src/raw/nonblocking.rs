@@ -3,11 +3,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use super::engine::Settling;
 use super::executor::Batch;
 use super::handler::panic_message;
 use super::{Communicator, Engine, Execution};
 use crate::Error;
-use crate::core::{Owner, RequestId, Site};
+use crate::core::{RequestId, Site};
 
 #[derive(Default)]
 pub(crate) struct Collectives {
@@ -15,8 +16,6 @@ pub(crate) struct Collectives {
     started: Vec<Option<Box<Execution>>>,
     #[expect(clippy::vec_box, reason = "they change hands, and are large")]
     spare: Vec<Box<Execution>>,
-    /// One that fails may step the engine, and the others must not all run inside that.
-    pub(super) is_advancing: bool,
 }
 
 impl Collectives {
@@ -34,6 +33,12 @@ impl Collectives {
         if self.spare.len() < KEPT && execution.is_worth_keeping() {
             self.spare.push(execution);
         }
+    }
+
+    /// Whether the request is a collective, or is released and one has its place.
+    #[inline(always)]
+    pub(super) fn has(&self, id: RequestId) -> bool {
+        self.started.get(id.index()).is_some_and(Option::is_some)
     }
 
     /// What a collective is waiting for, if the request is one.
@@ -61,9 +66,8 @@ impl Engine {
         mut execution: Box<Execution>,
         site: Site,
     ) -> RequestId {
-        let id = self.protocol.start_collective(execution.context(), site);
-        execution.begin_own(self, site);
-        execution.owner = Owner::collective(id);
+        let id = self.protocol.start_collective(site);
+        execution.begin_own(self, id, site);
         let started = &mut self.collectives.started;
         if started.len() <= id.index() {
             started.resize_with(id.index() + 1, || None);
@@ -106,7 +110,7 @@ impl Engine {
 /// For a collective that is not over.
 pub(super) fn advance(engine: &mut Engine, id: RequestId) {
     let Some(mut execution) = engine.collectives.started[id.index()].take() else { return };
-    let was_advancing = std::mem::replace(&mut engine.collectives.is_advancing, true);
+    let engine = &mut *Settling::new(engine);
     // It runs the user's reduction, whose panic is no fault of the call that we are in.
     let outcome = catch_unwind(AssertUnwindSafe(|| execution.advance_own(engine)));
     match outcome.unwrap_or_else(|panic| Err(Error::Misuse(panic_message(&*panic)))) {
@@ -122,14 +126,13 @@ pub(super) fn advance(engine: &mut Engine, id: RequestId) {
         }
     }
     engine.collectives.started[id.index()] = Some(execution);
-    engine.collectives.is_advancing = was_advancing;
 }
 
 #[inline]
 pub(super) fn release(engine: &mut Engine, id: RequestId) -> Option<Box<Execution>> {
     const GIVEN_UP: &str = "its request was cancelled or dropped there, or timed out";
     let is_over = engine.protocol.request(id)?.is_over();
-    let mut execution = engine.collectives.started[id.index()].take()?;
+    let mut execution = engine.collectives.started[id.index()].take().expect("it is not advancing");
     if !is_over {
         execution.abort(engine, Ok(GIVEN_UP));
     }

@@ -7,6 +7,7 @@ use crate::core::{
     Context, Failure, Kind, Member, Misfit, Owner, Pattern, Receipt, Request, RequestId, State,
 };
 use crate::data::KeepAlive;
+use crate::stall::SHOWN;
 use crate::{Error, PeerLost, Rank, Result};
 
 impl Engine {
@@ -130,7 +131,7 @@ impl Engine {
         if is_ours_to_send && self.has_only_this_caller() {
             return Err(Error::Misuse("only this rank could send that, and it has not".to_owned()));
         }
-        stall::batches(self, subject).try_for_each(|batch| {
+        stall::batches(self, subject).take(SHOWN).try_for_each(|batch| {
             let (round, ours) = ((batch.context, batch.sequence), batch.call.element);
             self.protocol.other_type(round, ours).map_or(Ok(()), |(from, sent)| {
                 Err(Error::types_differ(self.rank(batch.context, from), sent, ours))
@@ -139,7 +140,6 @@ impl Engine {
     }
 
     /// Releases a request that is complete. Gives the buffer that it kept alive, if any.
-    #[inline]
     pub(crate) fn collect(&mut self, id: RequestId) -> Option<KeepAlive> {
         if self.protocol.request(id)?.kind == Kind::Collective {
             let execution = nonblocking::release(self, id)?;
@@ -147,6 +147,14 @@ impl Engine {
             return None;
         }
         self.protocol.collect(id)
+    }
+
+    /// The same for one that keeps no buffer alive, if it is not released yet.
+    #[inline(always)]
+    pub(crate) fn release_complete(&mut self, id: RequestId) {
+        if self.collectives.has(id) || self.protocol.try_collect(id).is_none() {
+            drop(self.collect(id));
+        }
     }
 
     /// Releases a request in any state, as if it had never been started, as far as that can be.
@@ -170,6 +178,12 @@ impl Engine {
             }
             _ => self.withdraw(id, buffer),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn withdraw_one(&mut self, id: RequestId) {
+        self.withdraw(id, None);
     }
 
     /// Withdraws requests of which none is exposed.

@@ -39,8 +39,13 @@ impl Sleepers {
     }
 
     #[inline(always)]
+    pub(super) fn are_any_asleep(&self) -> bool {
+        !self.asleep.is_empty()
+    }
+
+    #[inline(always)]
     pub(super) fn wake(&mut self) {
-        if !self.asleep.is_empty() {
+        if self.are_any_asleep() {
             self.wake_all();
         }
     }

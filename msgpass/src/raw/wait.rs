@@ -135,7 +135,12 @@ struct Waiter<'h, H: Hold + ?Sized> {
 
 impl<H: Hold> Waiter<'_, H> {
     fn erased(&mut self) -> Waiter<'_, dyn Hold + '_> {
-        Waiter { engine: self.engine, signal: None, next_look: self.next_look, has_moved: false }
+        Waiter {
+            engine: self.engine,
+            signal: None,
+            next_look: self.next_look,
+            has_moved: self.has_moved,
+        }
     }
 }
 
@@ -217,7 +222,7 @@ fn wait_in_public(
     });
     let notice = engine.board.clone().open_notice(engine.promises.waker());
     // Whether something has moved since the wait was last described.
-    let (mut stirred, mut losses) = (false, 0);
+    let (mut stirred, mut losses) = (waiter.has_moved, 0);
     loop {
         let (engine, start) = (&mut **waiter.engine, Instant::now());
         let mut description = Wait { serial: notice.serial, ..stall::describe(engine, subject) };

@@ -3,9 +3,9 @@
 /// Waiting for work, and sharing a table or endpoint with the threads that serve it.
 pub mod progress {
     pub use crate::progress::{
-        BiasedLock, Interest, Poller, Progress, ProgressThread, ReadGuard, Signal, Sleeper, Step,
-        WeakBiasedLock, WriteGuard, is_only_runnable_thread, is_only_thread, may_spin, wait,
-        wait_a_while,
+        BiasedLock, Interest, Poller, Progress, ProgressThread, RankThread, ReadGuard, Signal,
+        Sleeper, Step, WeakBiasedLock, WriteGuard, is_only_runnable_thread, is_only_thread,
+        may_spin, wait, wait_a_while,
     };
 }
 

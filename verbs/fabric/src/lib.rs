@@ -41,7 +41,6 @@ mod sync;
 mod text;
 
 // The layers. Each uses only those above it.
-#[allow(unsafe_code)]
 mod progress;
 
 mod process;

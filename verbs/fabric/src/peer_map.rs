@@ -56,6 +56,12 @@ impl<T> PeerMap<T> {
         self.values.get_mut(position)
     }
 
+    /// As [`find_mut`](Self::find_mut), but `None` also where that would have to search.
+    #[inline(always)]
+    pub(crate) fn find_in_table(&mut self, id: NodeId) -> Option<&mut T> {
+        self.values.get_mut(*self.table.get(id.0 as usize)? as usize)
+    }
+
     /// Sets the node's value.
     pub fn insert(&mut self, id: NodeId, value: T) {
         match self.ids.binary_search(&id) {

@@ -24,12 +24,15 @@ impl Posted {
         Self { first: Slot::NONE, last: Slot::NONE, filed, count, counts, passes }
     }
 
-    /// Adds the latest receive of all.
+    /// Adds the latest receive of all, which is new.
     #[inline(always)]
     pub(in crate::core) fn push(&mut self, requests: &mut Requests, slot: Slot) {
-        requests[slot].next = Slot::NONE;
         let last = std::mem::replace(&mut self.last, slot);
-        *if self.first == Slot::NONE { &mut self.first } else { &mut requests[last].next } = slot;
+        if self.first == Slot::NONE {
+            self.first = slot;
+        } else {
+            requests[last].next = slot;
+        }
     }
 
     /// Adds a receive in its old place.
@@ -52,21 +55,20 @@ impl Posted {
         self.first != Slot::NONE
     }
 
-    /// Takes out the earliest receive that accepts the envelope.
+    /// As [`take`](Self::take), if that is the first in line, and `is_ready` for the message.
     #[inline(always)]
-    pub(in crate::core) fn take<'r>(
+    pub(in crate::core) fn take_first<'r>(
         &mut self,
         requests: &'r mut Requests,
         envelope: Envelope,
+        is_ready: impl FnOnce(&Request) -> bool,
     ) -> Option<(Slot, &'r mut Request)> {
-        let mut slot = self.first;
-        match requests.at(slot) {
-            Some(first) if self.lets_pass(envelope) && first.key.accepts(envelope) => {
-                self.first = first.next;
-            }
-            _ => slot = self.search(requests, envelope),
+        let (slot, first) = (self.first, requests.at(self.first)?);
+        if !(self.lets_pass(envelope) && first.key.accepts(envelope) && is_ready(first)) {
+            return None;
         }
-        requests.at(slot).map(|request| (slot, request))
+        self.first = first.next;
+        Some((slot, first))
     }
 
     #[inline(always)]
@@ -74,22 +76,26 @@ impl Posted {
         self.count == 0 || self.passes == envelope.exactly()
     }
 
-    #[inline(never)]
-    fn search(&mut self, requests: &mut Requests, envelope: Envelope) -> Slot {
+    /// Takes out the earliest receive that accepts the envelope.
+    pub(in crate::core) fn take(
+        &mut self,
+        requests: &mut Requests,
+        envelope: Envelope,
+    ) -> Option<Slot> {
         if !self.lets_pass(envelope) {
             let shapes = Shape::ALL.into_iter().filter(|shape| self.counts[shape.index()] > 0);
             let first = shapes.filter_map(|shape| self.filed.first(envelope.widened(shape))).min();
             if let Some(slot) = first.map(|(_, slot)| Slot(slot)) {
                 self.unfile(slot, requests[slot].key);
-                return slot;
+                return Some(slot);
             }
         }
         let found = loop {
             let slot = self.first;
-            let Some(&mut Request { key, order, next, .. }) = requests.at(slot) else { break slot };
+            let Some(&mut Request { key, order, next, .. }) = requests.at(slot) else { break None };
             self.first = next;
             if key.accepts(envelope) {
-                break slot;
+                break Some(slot);
             }
             self.file(slot, key, order);
         };

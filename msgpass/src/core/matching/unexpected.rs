@@ -95,10 +95,9 @@ impl<M> Unexpected<M> {
     }
 
     /// Those in the same line as `like`, oldest first.
-    pub(in crate::core) fn line(&self, like: Envelope) -> impl Iterator<Item = (Position, &M)> {
-        let message =
-            |position: u32| &self.entries[position as usize].as_ref().expect(QUEUED).message;
-        self.lines.iter(like.widened(Shape::ANYTHING)).map(move |it| (Position(it), message(it)))
+    pub(in crate::core) fn line(&self, like: Envelope) -> impl Iterator<Item = &M> {
+        let positions = self.lines.iter(like.widened(Shape::ANYTHING));
+        positions.map(|position| &self.entries[position as usize].as_ref().expect(QUEUED).message)
     }
 
     /// In no particular order.

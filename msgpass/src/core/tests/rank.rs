@@ -173,7 +173,7 @@ impl Rank {
     /// As an engine does once a peer's last frame has been handled.
     pub(super) fn lose(&mut self, member: Member, may_wake: bool) {
         let connection = &mut self.protocol.sessions[member].connection;
-        connection.is_connected = false;
+        connection.note_disconnected();
         self.transports[connection.transport].disconnect(connection.peer);
         let departure = if may_wake { Departure::Suspected } else { Departure::Exited };
         self.protocol.handle_loss(member, departure, false);

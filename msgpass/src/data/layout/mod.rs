@@ -166,6 +166,7 @@ impl Layout {
     ///
     /// Positions count from the view's lowest address, which is [`first`](Self::first) elements
     /// before the element whose indices are all zero.
+    #[cfg(any(test, feature = "ndarray"))]
     pub(crate) fn from_strides(shape: &[usize], strides: &[isize]) -> Result<Self> {
         assert_eq!(shape.len(), strides.len(), "a view has a stride for each axis");
         if shape.contains(&0) {
@@ -177,6 +178,7 @@ impl Layout {
     }
 
     /// The position of the message's first element, or 0 if it has none.
+    #[cfg(any(test, feature = "ndarray"))]
     pub(crate) fn first(&self) -> usize {
         self.tree().first()
     }

@@ -151,6 +151,7 @@ impl Tree {
     }
 
     /// The position that comes first in the sequence.
+    #[cfg(any(test, feature = "ndarray"))]
     pub(super) fn first(&self) -> usize {
         match self.form() {
             None => self.start,

@@ -93,6 +93,11 @@ impl Membership {
         blake3::hash(&encode(&all)).into()
     }
 
+    /// What [`changed`](Self::changed) takes.
+    pub fn departures(&self) -> &Signal {
+        &self.departures
+    }
+
     /// Whether a member may have gone since the last call. A plain load when none has.
     #[inline]
     pub fn changed(&self) -> bool {

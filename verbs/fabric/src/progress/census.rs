@@ -1,18 +1,40 @@
 //! Whether anything else in this process could run the program's code.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
 
 use nix::libc;
+use nix::unistd::{Pid, getpid, gettid};
 
 use super::others;
+use crate::sync::lock;
 
-/// Whether no other thread can call into Farside before this one returns from its wait.
+static RANK_THREADS: Mutex<BTreeSet<Pid>> = Mutex::new(BTreeSet::new());
+
+/// Marks its thread as a rank of a job of threads, or as the one that waits for those.
+#[derive(Debug)]
+pub struct RankThread(Option<Pid>);
+
+impl RankThread {
+    /// Marks the calling thread, until this is dropped.
+    pub fn mark() -> Self {
+        Self(Some(gettid()).filter(|&id| lock(&RANK_THREADS).insert(id)))
+    }
+}
+
+impl Drop for RankThread {
+    fn drop(&mut self) {
+        self.0.inspect(|id| _ = lock(&RANK_THREADS).remove(id));
+    }
+}
+
+/// Whether no other thread can call into Farside for this rank before this one returns from its wait.
 ///
 /// That is so if each is one of ours that runs none of the program's code, or is parked with no
-/// time-out, as an idle pool's are, and no signal handler could wake it.
+/// time-out, as an idle pool's are, and no signal handler could wake it. For a [`RankThread`], the
+/// other ranks do not count either, nor does the main thread, which is a test harness's.
 pub fn is_only_runnable_thread() -> bool {
     // A thread may wake one that we have passed, and then park. The second look would show that.
     let Some(parked) = parked_threads() else { return false };
@@ -30,13 +52,16 @@ pub fn is_only_thread() -> bool {
 }
 
 /// The program's other threads, and how often each has gone to sleep. `None` unless all are parked.
-fn parked_threads() -> Option<BTreeMap<OsString, String>> {
+fn parked_threads() -> Option<BTreeMap<Pid, String>> {
     const INERT: [&[u8]; 3] = [b"farside-control\n", b"farside-tcp\n", b"farside-backlog\n"];
-    let us = OsString::from(nix::unistd::gettid().to_string());
+    let mut excused = Some(lock(&RANK_THREADS).clone()).filter(|ranks| ranks.contains(&gettid()));
+    excused.iter_mut().for_each(|ranks| _ = ranks.insert(getpid()));
+    let excused = excused.unwrap_or_else(|| [gettid()].into());
     let mut parked = BTreeMap::new();
     for task in fs::read_dir("/proc/self/task").ok()? {
         let (id, task) = task.map(|task| (task.file_name(), task.path())).ok()?;
-        if id != us && !INERT.contains(&&fs::read(task.join("comm")).ok()?[..]) {
+        let id = Pid::from_raw(id.to_str()?.parse().ok()?);
+        if !excused.contains(&id) && !INERT.contains(&&fs::read(task.join("comm")).ok()?[..]) {
             is_parked(&task).filter(|&is_parked| is_parked)?;
             parked.insert(id, status(&task, "voluntary_ctxt_switches:")?);
         }

@@ -3,6 +3,7 @@
 
 mod census;
 mod crowd;
+#[allow(unsafe_code)]
 mod lock;
 mod others;
 mod poller;
@@ -11,7 +12,7 @@ mod thread;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-pub use census::{is_only_runnable_thread, is_only_thread};
+pub use census::{RankThread, is_only_runnable_thread, is_only_thread};
 pub use farside_verbs::Deadline;
 pub use lock::{BiasedLock, ReadGuard, WeakBiasedLock, WriteGuard};
 pub(crate) use lock::{forget_this_thread, prepare_threads};

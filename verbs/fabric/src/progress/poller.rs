@@ -1,8 +1,10 @@
 //! Descriptors to sleep on.
 
+use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -92,9 +94,9 @@ impl AsFd for Poller {
 }
 
 /// News from another thread: a flag for one that polls, and a descriptor for one that sleeps.
-#[derive(Debug)]
 pub struct Signal {
     raised: AtomicBool,
+    on_raise: OnceLock<Box<dyn Fn() + Send + Sync + UnwindSafe + RefUnwindSafe>>,
     event: EventFd,
 }
 
@@ -103,13 +105,19 @@ impl Signal {
     pub fn new() -> Result<Self> {
         let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
         let event = EventFd::from_flags(flags).during("create an eventfd")?;
-        Ok(Self { raised: AtomicBool::new(false), event })
+        Ok(Self { raised: AtomicBool::new(false), on_raise: OnceLock::new(), event })
+    }
+
+    pub(super) fn on_raise(&self, action: impl Fn() + Send + Sync + 'static) {
+        let action = AssertUnwindSafe(action);
+        assert!(self.on_raise.set(Box::new(move || (*action)())).is_ok(), "it has one action");
     }
 
     /// Sets the flag, and makes the descriptor readable.
     pub fn raise(&self) {
         // Release pairs with the acquire in `take`: whoever sees the flag sees the news.
         self.raised.store(true, Ordering::Release);
+        self.on_raise.get().iter().for_each(|action| action());
         // Fails only when the count is about to pass 2^64.
         let _ = self.event.write(1);
     }
@@ -141,6 +149,12 @@ impl Signal {
         // An interruption is a wake-up like any other.
         let _ = ppoll(&mut descriptors, timeout, None);
         self.quiet();
+    }
+}
+
+impl fmt::Debug for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Signal").field("raised", &self.raised).finish_non_exhaustive()
     }
 }
 

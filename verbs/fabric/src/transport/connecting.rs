@@ -10,7 +10,7 @@ use crate::{Error, Node, Peer, Result};
 /// One side of a link, a `T`, that two peers are opening together. Nothing blocks.
 ///
 /// Each passes its address to the other's `connect`. Once both have connected, they poll.
-pub trait Connecting<T> {
+pub(crate) trait Connecting<T> {
     /// What the peer needs.
     fn address(&self) -> Vec<u8>;
 

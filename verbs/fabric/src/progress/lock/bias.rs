@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicU64, compiler_fence};
+use std::sync::atomic::{AtomicPtr, AtomicU64, compiler_fence};
 use std::sync::{Arc, Mutex, TryLockError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -31,6 +31,8 @@ const LONGEST_STREAK: u32 = 1 << 16;
 pub(super) struct Lock<T> {
     /// That of the thread which took the lock last. It is one of those in `state`.
     owner: AtomicPtr<Owner>,
+    /// The thread that has the bias, or nobody, and perhaps `INTERRUPTED`.
+    bias: AtomicU64,
     /// It is dropped when the lock is closed, or else with the lock.
     value: UnsafeCell<ManuallyDrop<T>>,
     state: Mutex<State>,
@@ -58,13 +60,18 @@ struct State {
 #[derive(Default)]
 struct Owner {
     thread: AtomicU64,
-    /// `thread` while that has the bias, and otherwise nobody.
-    bias: AtomicU64,
-    /// Only `thread` stores here: a count of readers, or `WRITER`.
-    holds: AtomicIsize,
+    /// What `holds` is while there are none: `thread`, or nobody for the owner that all share.
+    free: u64,
+    /// Only `thread` stores here: `free`, `WRITER`, or `WRITER` less a count of readers. So one
+    /// comparison tells a thread that this is its own, and free.
+    holds: AtomicU64,
 }
 
-const WRITER: isize = -1;
+const WRITER: u64 = u64::MAX;
+/// No thread's number has this bit, and every hold does.
+const HELD: u64 = 1 << 63;
+/// It sends the thread that has the bias down the slow path.
+const INTERRUPTED: u64 = 1 << 63;
 
 /// Never reused, unlike an address.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +80,7 @@ struct Thread(u64);
 thread_local!(static THREAD: Cell<Thread> = const { Cell::new(Thread::UNNAMED) });
 
 impl Thread {
-    const UNNAMED: Self = Self(u64::MAX);
+    const UNNAMED: Self = Self(HELD - 1);
     const NOBODY: Self = Self(0);
 
     fn current() -> Self {
@@ -97,6 +104,13 @@ pub(super) enum Access {
     Write,
 }
 
+impl Access {
+    #[inline(always)]
+    fn first_hold(self) -> u64 {
+        if self == Self::Write { WRITER } else { WRITER - 1 }
+    }
+}
+
 impl<T> Lock<T> {
     pub(super) fn new(value: T) -> Self {
         let unbiased = Arc::<Owner>::default();
@@ -111,7 +125,13 @@ impl<T> Lock<T> {
             is_closed: false,
         };
         let value = UnsafeCell::new(ManuallyDrop::new(value));
-        Self { owner, value, state: state.into(), origin: Origin::here() }
+        Self {
+            owner,
+            bias: AtomicU64::new(Thread::NOBODY.0),
+            value,
+            state: state.into(),
+            origin: Origin::here(),
+        }
     }
 
     #[inline(always)]
@@ -121,21 +141,40 @@ impl<T> Lock<T> {
         unsafe { &*self.owner.load(Acquire) }
     }
 
+    /// Takes it if it is free and biased to this thread, and has not been interrupted.
+    #[inline(always)]
+    pub(super) fn take_quickly(&self, access: Access) -> Option<Hold<'_, T>> {
+        let (owner, us) = (self.owner(), THREAD.get().0);
+        if owner.holds.load(Relaxed) == us {
+            owner.holds.store(access.first_hold(), Relaxed);
+            // Pairs with the heavy barrier in `revoke`: one side sees the other's store.
+            compiler_fence(SeqCst);
+            if self.bias.load(Relaxed) == us {
+                return Some(Hold::new(self, owner));
+            }
+            owner.holds.store(us, Release);
+        }
+        None
+    }
+
     /// Waits for other threads. `None` if this one holds it in a way that Rust's rules exclude, or
     /// this is a forked child. `on_arrival` runs if another thread used it last.
     #[inline(always)]
     pub(super) fn take(&self, access: Access, on_arrival: impl FnOnce()) -> Option<Hold<'_, T>> {
-        let (owner, us) = (self.owner(), THREAD.get().0);
-        if owner.bias.load(Relaxed) == us && owner.holds.load(Relaxed) == 0 {
-            owner.holds.store(if access == Access::Write { WRITER } else { 1 }, Relaxed);
-            // Pairs with the heavy barrier in `revoke`: one side sees the other's store.
-            compiler_fence(SeqCst);
-            if owner.bias.load(Relaxed) == us {
-                return Some(Hold::new(self, owner));
-            }
-            owner.holds.store(0, Release);
+        match self.take_quickly(access) {
+            None => self.take_slowly(access, on_arrival).map(|owner| Hold::new(self, owner)),
+            hold => hold,
         }
-        self.take_slowly(access, on_arrival).map(|owner| Hold::new(self, owner))
+    }
+
+    /// Makes [`take_quickly`](Self::take_quickly) fail until this is [acknowledged](Self::acknowledge).
+    pub(super) fn interrupt(&self) {
+        // Release pairs with the acquire in `acknowledge`, after which the reason is visible.
+        self.bias.fetch_or(INTERRUPTED, Release);
+    }
+
+    pub(super) fn acknowledge(&self) {
+        self.bias.fetch_and(!INTERRUPTED, Acquire);
     }
 
     #[cold]
@@ -146,8 +185,8 @@ impl<T> Lock<T> {
         }
         let us = Thread::current();
         if let Some((owner, holds)) = self.held_by(us) {
-            let may_share = access == Access::Read && holds > 0;
-            return may_share.then(|| owner.holds.store(holds + 1, Relaxed)).map(|()| owner);
+            let may_share = access == Access::Read && holds != WRITER;
+            return may_share.then(|| owner.holds.store(holds - 1, Relaxed)).map(|()| owner);
         }
         let mut state = lock(&self.state);
         let was_biased = self.revoke(us)?;
@@ -195,7 +234,7 @@ impl<T> Lock<T> {
             return Err(Refusal::NotOurs);
         }
         // The first look spares a busy thread the interruption.
-        let keeps_bias = self.owner().bias.load(Relaxed) == us.0 && signal.is_none();
+        let keeps_bias = self.biased_thread() == us && signal.is_none();
         if !(self.is_free() && self.revoke(us).is_some() && self.is_free()) {
             return Err(Refusal::Busy);
         }
@@ -222,20 +261,19 @@ impl<T> Lock<T> {
     }
 
     /// Its owner and the holds, if a thread holds it.
-    fn held_by(&self, thread: Thread) -> Option<(&Owner, isize)> {
+    fn held_by(&self, thread: Thread) -> Option<(&Owner, u64)> {
         let owner = self.owner();
         // Acquire pairs with the release in `hand_to`: another thread's hold comes with its name.
         let holds = owner.holds.load(Acquire);
-        (holds != 0 && owner.thread.load(Relaxed) == thread.0).then_some((owner, holds))
+        (holds & HELD != 0 && owner.thread.load(Relaxed) == thread.0).then_some((owner, holds))
     }
 
     /// Under the mutex. Says whether another thread had the bias. `None` if that one keeps it.
     fn revoke(&self, us: Thread) -> Option<bool> {
-        let owner = self.owner();
-        let thread = Thread(owner.bias.swap(Thread::NOBODY.0, Relaxed));
+        let thread = Thread(self.bias.fetch_and(INTERRUPTED, Relaxed) & !INTERRUPTED);
         let was_biased = thread != Thread::NOBODY && thread != us;
         if was_biased && !barrier::heavy() {
-            owner.bias.store(thread.0, Relaxed);
+            self.bias.fetch_or(thread.0, Relaxed);
             return None;
         }
         Some(was_biased)
@@ -243,7 +281,17 @@ impl<T> Lock<T> {
 
     fn is_free(&self) -> bool {
         // Acquire pairs with the release in `Hold::release`.
-        self.owner().holds.load(Acquire) == 0
+        self.owner().holds.load(Acquire) & HELD == 0
+    }
+
+    #[inline(always)]
+    pub(super) fn has_a_bias(&self) -> bool {
+        self.biased_thread() != Thread::NOBODY
+    }
+
+    #[inline(always)]
+    fn biased_thread(&self) -> Thread {
+        Thread(self.bias.load(Relaxed) & !INTERRUPTED)
     }
 
     /// Nothing tells of a release, since that is a plain store.
@@ -270,12 +318,12 @@ impl<T> Lock<T> {
 
     /// Under the mutex, once it is free and has no bias.
     fn hand_to(&self, state: &mut State, us: Thread, access: Access, is_biased: bool) -> &Owner {
-        let owner = if is_biased { state.biased.entry(us).or_default() } else { &state.unbiased };
+        let own = || Arc::new(Owner { free: us.0, ..Owner::default() });
+        let owner =
+            if is_biased { state.biased.entry(us).or_insert_with(own) } else { &state.unbiased };
         owner.thread.store(us.0, Relaxed);
-        owner.holds.store(if access == Access::Write { WRITER } else { 1 }, Release);
-        if is_biased {
-            owner.bias.store(us.0, Relaxed);
-        }
+        owner.holds.store(access.first_hold(), Release);
+        self.bias.fetch_or(owner.free, Relaxed);
         self.owner.store(Arc::as_ptr(owner).cast_mut(), Release);
         self.owner()
     }
@@ -308,18 +356,13 @@ impl<'a, T> Hold<'a, T> {
         self.lock.value.get().cast()
     }
 
-    /// False if another thread has wanted the lock lately.
-    #[inline(always)]
-    pub(super) fn is_biased(&self) -> bool {
-        self.owner.bias.load(Relaxed) != Thread::NOBODY.0
-    }
-
     /// # Safety
     ///
     /// It was taken with that access, and is not used again.
     #[inline(always)]
     pub(super) unsafe fn release(&self, access: Access) {
-        let left = if access == Access::Write { 0 } else { self.owner.holds.load(Relaxed) - 1 };
+        let holds = if access == Access::Write { WRITER } else { self.owner.holds.load(Relaxed) };
+        let left = if holds == access.first_hold() { self.owner.free } else { holds + 1 };
         self.owner.holds.store(left, Release);
     }
 }

@@ -77,6 +77,32 @@ impl<T: Progress> BiasedLock<T> {
         self.lock.take(Access::Write, || self.enlist()).map(WriteGuard)
     }
 
+    /// As [`borrow_mut`](Self::borrow_mut), and calls `take_news` if a signal that
+    /// [interrupts](Self::interrupt_on) it may have been raised. A call with no news pays nothing.
+    #[inline(always)]
+    pub fn borrow_mut_after(&self, take_news: fn(&mut T)) -> Option<WriteGuard<'_, T>> {
+        match self.lock.take_quickly(Access::Write) {
+            None => self.borrow_mut_and(take_news),
+            hold => hold.map(WriteGuard),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn borrow_mut_and(&self, take_news: fn(&mut T)) -> Option<WriteGuard<'_, T>> {
+        let mut guard = self.borrow_mut()?;
+        self.lock.acknowledge();
+        take_news(&mut guard);
+        Some(guard)
+    }
+
+    /// Has a signal count as news, now and whenever it is raised. It can serve only one lock.
+    pub fn interrupt_on(&self, signal: &Signal) {
+        let lock = Arc::downgrade(&self.lock);
+        signal.on_raise(move || lock.upgrade().iter().for_each(|lock| lock.interrupt()));
+        self.lock.interrupt();
+    }
+
     /// Borrows the value for a moment, and leaves it with its thread, which waits if it wants it.
     /// `None` if it is in use. Whoever uses it next raises `signal`.
     pub(super) fn visit<R>(
@@ -139,7 +165,7 @@ impl<T> WriteGuard<'_, T> {
     /// Whether another thread has wanted the lock lately.
     #[inline(always)]
     pub fn is_contended(&self) -> bool {
-        !self.0.is_biased()
+        !self.0.lock.has_a_bias()
     }
 
     /// Lets other threads have the value while `action` runs.

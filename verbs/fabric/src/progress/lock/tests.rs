@@ -134,3 +134,15 @@ fn another_thread_gets_in_while_a_guard_lets_go_and_this_one_never_gets_in_twice
     let readers = [lock.borrow(), lock.borrow()];
     assert!(readers.iter().all(Option::is_some) && lock.borrow_mut().is_none());
 }
+
+#[test]
+fn news_is_taken_at_the_next_call_that_asks_for_it_and_then_costs_nothing() {
+    let (lock, signal) =
+        (BiasedLock::new(Tally(0, Poller::new().unwrap())), Signal::new().unwrap());
+    let count = || (*lock.borrow_mut_after(|tally| tally.0 += 1).unwrap()).0;
+    lock.interrupt_on(&signal);
+    assert_eq!([count(), count()], [1, 1]);
+    thread::scope(|scope| drop(scope.spawn(|| signal.raise())));
+    drop(lock.borrow_mut());
+    assert_eq!([count(), count()], [2, 2]);
+}

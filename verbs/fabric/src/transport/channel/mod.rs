@@ -1,4 +1,4 @@
-//! A transport made of one channel for each peer, as shared memory and TCP are.
+//! What shared memory and TCP have in common: one channel for each peer.
 //!
 //! A poll looks at the active channels in turn. One that stays silent is marked idle, and from then
 //! on costs nothing until the ready set says that it has a frame.
@@ -12,13 +12,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use self::activity::Activity;
 use super::connecting::BoxConnecting;
-use super::{Event, Transport, TransportError, too_long};
+use super::{Event, TransportError, too_long};
 use crate::peer_map::PeerMap;
 use crate::progress::Poller;
-use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
+use crate::{Driver, Error, Node, Peer, Result, Sleep};
 
 /// Frames to and from one peer. Nothing blocks. An error means that the link is broken.
-pub trait Channel: Send + Sized + 'static {
+pub(super) trait Channel: Send + Sized + 'static {
     /// The driver that this belongs to.
     const DRIVER: Driver;
     /// The longest frame.
@@ -29,25 +29,6 @@ pub trait Channel: Send + Sized + 'static {
 
     /// Starts to open a channel.
     fn open(node: &Node, peer: Peer, ready: &mut Self::ReadySet) -> Result<BoxConnecting<Self>>;
-
-    /// Sends `parts`, which are `length <= MAX_FRAME` bytes in all, as one frame.
-    ///
-    /// A frame that is taken needs no further call on this side in order to arrive.
-    fn try_send(&mut self, parts: &[&[u8]], length: usize) -> Result<Attempt>;
-
-    /// As `try_send`, for a frame that `fill` writes. That is called only if there is room.
-    fn try_send_with(&mut self, length: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Attempt>;
-
-    /// Lets go of the current frame, and says whether another has arrived.
-    ///
-    /// Frames that arrived before the link broke come before the error.
-    fn advance(&mut self) -> Result<bool, TransportError>;
-
-    /// The frame that `advance` has just found.
-    fn frame(&self) -> &[u8];
-
-    /// Whether all that was taken would reach the peer even if this side were dropped now.
-    fn drained(&mut self) -> Result<bool>;
 
     /// Adds the descriptors that `arm` speaks of.
     fn register(&self, poller: &Poller) -> Result<()>;
@@ -70,7 +51,7 @@ pub trait Channel: Send + Sized + 'static {
 }
 
 /// Says, for the price of one look, whether any idle [`Channel`] has a frame.
-pub trait ReadySet: Default + Send {
+pub(super) trait ReadySet: Default + Send {
     /// Fruitless looks at a channel between two reviews of which are idle.
     const LOOKS_PER_REVIEW: usize;
 
@@ -83,10 +64,13 @@ const ALWAYS_ACTIVE: usize = 2;
 /// A flood from one peer keeps the ready set from being polled for at most this many frames.
 const FRAMES_PER_UPKEEP: isize = 64;
 /// The processors copy a long message with or without a rendezvous, which then saves little.
-const EAGER_LIMIT: usize = 256 << 10;
+pub(super) const EAGER_LIMIT: usize = 256 << 10;
+
+/// The turn while no channel is active.
+const NOBODY: usize = usize::MAX;
 
 /// One driver's channels to many peers.
-pub struct ChannelSet<C: Channel> {
+pub(super) struct ChannelSet<C: Channel> {
     open: PeerMap<Open<C>>,
     /// How many of those are not idle.
     active: usize,
@@ -111,127 +95,12 @@ struct Open<C> {
     channel: C,
 }
 
-impl<C: Channel> Transport for ChannelSet<C> {
-    fn frame_limit(&self) -> usize {
-        C::MAX_FRAME
-    }
-
-    fn eager_limit(&self) -> usize {
-        EAGER_LIMIT
-    }
-
-    fn address(&mut self, peer: Peer) -> Result<Vec<u8>, TransportError> {
-        let connecting = C::open(&self.node, peer, &mut self.ready)?;
-        let address = connecting.address();
-        self.offered.insert(peer.id(), connecting);
-        Ok(address)
-    }
-
-    fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<(), TransportError> {
-        let mut connecting = self.offered.remove(peer.id()).ok_or(Error::UnknownNode(peer.id()))?;
-        connecting.connect(address)?;
-        self.connecting.push((peer, connecting));
-        self.frames_until_upkeep = 0;
-        Ok(())
-    }
-
-    fn disconnect(&mut self, peer: Peer) {
-        self.offered.remove(peer.id());
-        self.connecting.retain(|(connecting, _)| *connecting != peer);
-        self.open.remove(peer.id());
-        self.chain_active();
-    }
-
-    #[inline(always)]
-    fn try_send(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<Attempt, TransportError> {
-        let length = parts.iter().map(|part| part.len()).sum();
-        match self.open.find_mut(peer.id()) {
-            Some(open) if length <= C::MAX_FRAME => Ok(open.channel.try_send(parts, length)?),
-            _ => self.cannot_send(peer, length).map(|()| Attempt::Busy),
-        }
-    }
-
-    #[inline]
-    fn try_send_with(
-        &mut self,
-        peer: Peer,
-        length: usize,
-        fill: &mut dyn FnMut(&mut [u8]),
-    ) -> Result<Attempt, TransportError> {
-        match self.open.find_mut(peer.id()) {
-            Some(open) if length <= C::MAX_FRAME => Ok(open.channel.try_send_with(length, fill)?),
-            _ => self.cannot_send(peer, length).map(|()| Attempt::Busy),
-        }
-    }
-
-    #[inline(always)]
-    fn poll(&mut self) -> Option<Event<'_>> {
-        if self.frames_until_upkeep <= 0
-            && let Err(failure) = self.upkeep()
-        {
-            let (peer, error) = *failure;
-            return Some(Event::Failed(peer, error));
-        }
-        loop {
-            for passed_over in 0..self.active {
-                let position = self.turn;
-                let open = &mut self.open[position];
-                self.turn = open.next;
-                match open.channel.advance() {
-                    Ok(false) => {}
-                    Ok(true) => {
-                        open.activity.note_frame();
-                        self.frames_until_upkeep -= 1;
-                        self.fruitless_looks += passed_over;
-                        let open = &self.open[position];
-                        return Some(Event::Frame(open.peer, open.channel.frame()));
-                    }
-                    Err(error) => {
-                        let peer = open.peer;
-                        self.disconnect(peer);
-                        return Some(Event::Failed(peer, error));
-                    }
-                }
-            }
-            if self.open.len() <= ALWAYS_ACTIVE && self.open.len() == self.active {
-                return None;
-            }
-            if !self.poll_ready_set() {
-                self.fruitless_looks += self.active;
-                self.review_if_due();
-                return None;
-            }
-        }
-    }
-
-    fn drained(&mut self, peer: Peer) -> Result<bool, TransportError> {
-        Ok(self.open.find_mut(peer.id()).map_or(Ok(true), |open| open.channel.drained())?)
-    }
-
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.poller.as_fd())
-    }
-
-    fn arm(&mut self) -> Sleep {
-        self.poller.clear();
-        let longest = if self.connecting.is_empty() { Sleep::UntilWoken } else { Sleep::NAP };
-        let sleep = self.open.iter_mut().map(|open| open.channel.arm()).fold(longest, Ord::min);
-        C::barrier();
-        sleep
-    }
-
-    fn disarm(&mut self) {
-        self.open.iter_mut().for_each(|open| open.channel.disarm());
-    }
-}
-
 impl<C: Channel> ChannelSet<C> {
-    /// Makes one that is connected to nobody.
-    pub fn new(node: &Node) -> Result<Self> {
+    pub(super) fn new(node: &Node) -> Result<Self> {
         Ok(Self {
             open: PeerMap::default(),
             active: 0,
-            turn: 0,
+            turn: NOBODY,
             frames_until_upkeep: 0,
             fruitless_looks: 0,
             ready: C::ReadySet::default(),
@@ -240,6 +109,111 @@ impl<C: Channel> ChannelSet<C> {
             poller: Poller::new()?,
             node: node.clone(),
         })
+    }
+
+    pub(super) fn address(&mut self, peer: Peer) -> Result<Vec<u8>> {
+        let connecting = C::open(&self.node, peer, &mut self.ready)?;
+        let address = connecting.address();
+        self.offered.insert(peer.id(), connecting);
+        Ok(address)
+    }
+
+    pub(super) fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        let mut connecting = self.offered.remove(peer.id()).ok_or(Error::UnknownNode(peer.id()))?;
+        connecting.connect(address)?;
+        self.connecting.push((peer, connecting));
+        self.frames_until_upkeep = 0;
+        Ok(())
+    }
+
+    pub(super) fn disconnect(&mut self, peer: Peer) {
+        self.offered.remove(peer.id());
+        self.connecting.retain(|(connecting, _)| *connecting != peer);
+        self.open.remove(peer.id());
+        self.chain_active();
+    }
+
+    /// The channel to `peer`, if it is open and finding it takes no search.
+    #[inline(always)]
+    pub(super) fn find_quickly(&mut self, peer: Peer) -> Option<&mut C> {
+        self.open.find_in_table(peer.id()).map(|open| &mut open.channel)
+    }
+
+    /// The channel for a frame of so many bytes. `None` if it is only not open yet.
+    #[inline]
+    pub(super) fn for_sending(
+        &mut self,
+        peer: Peer,
+        length: usize,
+    ) -> Result<Option<&mut C>, TransportError> {
+        match self.open.position(peer.id()) {
+            Some(position) if length <= C::MAX_FRAME => Ok(Some(&mut self.open[position].channel)),
+            _ => self.cannot_send(peer, length).map(|()| None),
+        }
+    }
+
+    /// Gives the active channels a turn each, until `advance` finds a frame or a fault in one.
+    #[inline(always)]
+    pub(super) fn poll(
+        &mut self,
+        mut advance: impl FnMut(&mut C) -> Result<Option<&[u8]>, TransportError>,
+    ) -> Option<Event<'_>> {
+        if self.frames_until_upkeep <= 0
+            && let Err(failure) = self.upkeep()
+        {
+            return Some(Event::Failed(failure.0, failure.1));
+        }
+        let mut looks = 0;
+        loop {
+            if let Some(open) = self.open.get_mut(self.turn) {
+                self.turn = open.next;
+                match advance(&mut open.channel) {
+                    Ok(None) => looks += 1,
+                    Ok(Some(frame)) => {
+                        let frame = std::ptr::from_ref(frame);
+                        open.activity.note_frame();
+                        self.frames_until_upkeep -= 1;
+                        #[allow(unsafe_code)]
+                        // SAFETY: it borrows the channel, and so `self`. The borrow checker would
+                        // hold that against the turns that do not return.
+                        return Some(Event::Frame(open.peer, unsafe { &*frame }));
+                    }
+                    Err(error) => {
+                        let peer = open.peer;
+                        self.disconnect(peer);
+                        return Some(Event::Failed(peer, error));
+                    }
+                }
+                self.fruitless_looks += 1;
+            }
+            if looks < self.active {
+                continue;
+            }
+            if self.active == self.open.len() && self.active <= ALWAYS_ACTIVE {
+                return None;
+            }
+            if !self.poll_ready_set() {
+                self.review_if_due();
+                return None;
+            }
+            looks = 0;
+        }
+    }
+
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+
+    pub(super) fn arm(&mut self) -> Sleep {
+        self.poller.clear();
+        let longest = if self.connecting.is_empty() { Sleep::UntilWoken } else { Sleep::NAP };
+        let sleep = self.open.iter_mut().map(|open| open.channel.arm()).fold(longest, Ord::min);
+        C::barrier();
+        sleep
+    }
+
+    pub(super) fn disarm(&mut self) {
+        self.open.iter_mut().for_each(|open| open.channel.disarm());
     }
 
     /// The channel to `peer`, once it is open.
@@ -342,7 +316,7 @@ impl<C: Channel> ChannelSet<C> {
 
     fn chain_active(&mut self) {
         let active = || (0..self.open.len()).filter(|&n| !self.open[n].activity.is_idle());
-        let mut next = active().next().unwrap_or(0);
+        let mut next = active().next().unwrap_or(NOBODY);
         (self.active, self.turn) =
             (active().count(), active().find(|&n| n >= self.turn).unwrap_or(next));
         for (position, open) in self.open.iter_mut().enumerate().rev() {

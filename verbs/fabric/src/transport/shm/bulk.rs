@@ -12,7 +12,7 @@ use crate::transport::{Access, Bulk, Grant, Memory, Plan, Started, Token, Transp
 // Its socket hangs up only with that channel, or with its process.
 unsafe impl Bulk for ShmTransport {
     fn plan(&self, peer: Peer, memory: Memory<'_>) -> Plan {
-        match self.get(peer) {
+        match self.0.get(peer) {
             Some(_) if memory.region().is_some() => Plan::Halves,
             Some(channel) if channel.memory.is_reachable() => Plan::Halves,
             _ => Plan::Frames,
@@ -65,10 +65,10 @@ unsafe impl Bulk for ShmTransport {
     fn abort(&mut self, _: Peer, _: Token) {}
 
     fn may_still_write(&self, peer: Peer) -> bool {
-        !self.get(peer).is_some_and(|channel| channel.has_hung_up())
+        !self.0.get(peer).is_some_and(|channel| channel.has_hung_up())
     }
 }
 
 fn memory_of(shm: &mut ShmTransport, peer: Peer) -> Result<&mut PeerMemory, TransportError> {
-    Ok(&mut shm.get_mut(peer).ok_or_else(|| format!("{peer} is not connected"))?.memory)
+    Ok(&mut shm.0.get_mut(peer).ok_or_else(|| format!("{peer} is not connected"))?.memory)
 }

@@ -48,11 +48,19 @@ pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
         to.copy_from_nonoverlapping(from.as_ptr(), width);
         to.add(last).copy_from_nonoverlapping(from.as_ptr().add(last), width);
     };
-    match from.len() {
-        8..=16 => ends(8),
+    let length = from.len();
+    if (8..=16).contains(&length) {
+        return ends(8);
+    }
+    match length {
+        0 => {}
+        1 => ends(1),
+        2..=3 => ends(2),
+        4..=7 => ends(4),
         17..=32 => ends(16),
+        33..=LINE => ends(32),
         // SAFETY: as the caller promises.
-        length => unsafe { to.copy_from_nonoverlapping(from.as_ptr(), length) },
+        _ => unsafe { to.copy_from_nonoverlapping(from.as_ptr(), length) },
     }
 }
 

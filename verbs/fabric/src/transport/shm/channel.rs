@@ -1,4 +1,4 @@
-//! Frames through a ring in each direction.
+//! A ring in each direction, and how the two are set up.
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -8,29 +8,28 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 
 use super::barrier::heavy_barrier;
+use super::doorbell::Doorbell;
 use super::peer_memory::PeerMemory;
 use super::process::{Cookie, CookieRef, Process};
 use super::ready::{IdleFlags, ReadyWord};
-use super::ring::{self, Consumer, Corrupt, Mapped, Producer};
+use super::ring::{self, Consumer, Mapped, Producer};
 use super::segment::{BLOCK_WORDS, ConnectingSegment, SharedSegment};
-use super::sender::Sender;
+use super::transport::SendPattern;
 use crate::error::During;
 use crate::job::control::{decode, encode};
 use crate::progress::Poller;
-use crate::transport::TransportError;
 use crate::transport::channel::Channel;
 use crate::transport::connecting::{BoxConnecting, Connecting};
-use crate::{Attempt, Driver, Error, Node, Peer, Result, Sleep};
-
-/// A frame of three to so many cells comes sooner if we poll them all, and not only the first. With
-/// more, we would keep taking them from the producer while it fills them.
-const WATCHED_CELLS: usize = 5;
+use crate::{Driver, Node, Peer, Result, Sleep};
 
 /// Frames to and from one peer through shared memory.
 #[derive(Debug)]
-pub struct ShmChannel {
-    sender: Sender,
-    consumer: Consumer,
+pub(in crate::transport) struct ShmChannel {
+    pub(super) producer: Producer,
+    pub(super) consumer: Consumer,
+    pub(super) doorbell: Doorbell,
+    pub(super) idle: IdleFlags,
+    pub(super) pattern: SendPattern,
     /// Boxed, so that a poll of many channels strides over little else than their rings.
     pub(super) memory: Box<PeerMemory>,
 }
@@ -38,7 +37,7 @@ pub struct ShmChannel {
 impl ShmChannel {
     /// Whether the peer's end is gone, with its process or by itself. It then writes no more.
     pub(super) fn has_hung_up(&self) -> bool {
-        let mut socket = [PollFd::new(self.sender.doorbell.socket().as_fd(), PollFlags::empty())];
+        let mut socket = [PollFd::new(self.doorbell.socket().as_fd(), PollFlags::empty())];
         poll(&mut socket, PollTimeout::ZERO).is_ok()
             && socket[0].revents().is_some_and(|it| it.contains(PollFlags::POLLHUP))
     }
@@ -63,50 +62,14 @@ impl Channel for ShmChannel {
         }))
     }
 
-    #[inline(always)]
-    fn try_send(&mut self, parts: &[&[u8]], length: usize) -> Result<Attempt> {
-        Ok(self.sender.try_send(parts, length))
-    }
-
-    #[inline]
-    fn try_send_with(&mut self, length: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Attempt> {
-        Ok(self.sender.try_send_with(length, fill))
-    }
-
-    #[inline(always)]
-    fn advance(&mut self) -> Result<bool, TransportError> {
-        let on_release = || {
-            self.sender.doorbell.ring();
-            self.memory.tidy();
-        };
-        let has_frame = self.consumer.advance(on_release).map_err(|Corrupt| corrupt())?;
-        if has_frame {
-            self.sender.note_arrival();
-        } else if let cells @ 3..=WATCHED_CELLS = self.consumer.last_cells() {
-            // The next frame is likely to be as long as the last.
-            (1..cells).for_each(|ahead| self.consumer.prefetch(ahead));
-        }
-        Ok(has_frame)
-    }
-
-    #[inline(always)]
-    fn frame(&self) -> &[u8] {
-        self.consumer.frame()
-    }
-
-    fn drained(&mut self) -> Result<bool> {
-        // The peer's mapping keeps the ring alive.
-        Ok(true)
-    }
-
     fn register(&self, poller: &Poller) -> Result<()> {
-        self.sender.doorbell.register(poller)?;
+        self.doorbell.register(poller)?;
         self.memory.register(poller)
     }
 
     fn arm(&mut self) -> Sleep {
         self.memory.tidy();
-        self.sender.doorbell.arm()
+        self.doorbell.arm()
     }
 
     fn barrier() {
@@ -114,21 +77,16 @@ impl Channel for ShmChannel {
     }
 
     fn disarm(&mut self) {
-        self.sender.doorbell.disarm();
+        self.doorbell.disarm();
     }
 
     fn set_idle(&mut self, _: &mut ReadyWord) -> bool {
-        self.sender.doorbell.has_heavy_barrier() && self.sender.idle.set_idle()
+        self.doorbell.has_heavy_barrier() && self.idle.set_idle()
     }
 
     fn take_ready(&mut self, _: &mut ReadyWord) -> bool {
-        self.sender.idle.has_signalled() || self.consumer.has_frame()
+        self.idle.has_signalled() || self.consumer.has_frame()
     }
-}
-
-#[cold]
-fn corrupt() -> TransportError {
-    Error::Link("the shared ring is corrupt".to_owned()).into()
 }
 
 /// Opens a link, and then a second socket, so that descriptors never hold up the doorbell.
@@ -193,7 +151,10 @@ impl Connecting<ShmChannel> for ConnectingChannel {
         let [outgoing, incoming] =
             [outgoing, incoming].map(|it| unsafe { Mapped::new(it, self.cells) });
         Ok(Some(ShmChannel {
-            sender: Sender::new(Producer::new(outgoing), doorbell, idle),
+            producer: Producer::new(outgoing),
+            doorbell,
+            idle,
+            pattern: SendPattern::LISTENING,
             consumer: Consumer::new(incoming),
             memory: Box::new(PeerMemory::new(self.peer, process, marks, socket, (told, heard))),
         }))

@@ -20,18 +20,15 @@ mod process;
 mod ready;
 mod ring;
 mod segment;
-mod sender;
 mod span;
 #[cfg(test)]
 mod tests;
+mod transport;
 mod word;
 
 pub(crate) use barrier::heavy_barrier;
 pub use cache::copy_short;
 pub(crate) use cache::prefetch_for_write;
-pub(super) use channel::ShmChannel;
 pub(super) use memory::SharedMemory;
 pub(crate) use segment::{ConnectingSegment, SharedSegment};
-
-/// Shared memory as a transport: frames through rings, and long messages in one copy.
-pub type ShmTransport = super::channel::ChannelSet<ShmChannel>;
+pub use transport::ShmTransport;

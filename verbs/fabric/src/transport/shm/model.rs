@@ -15,7 +15,7 @@ use loom::thread;
 
 use super::barrier::{LightBarrier, heavy_barrier_of};
 use super::doorbell::{Doorbell, Wiring};
-use super::ring::{Cells, Consumer, Producer, cells_for, stamp};
+use super::ring::{Cell, Cells, Consumer, Producer, cells_for, stamp};
 use super::word::Word;
 
 const CELL: usize = 64;
@@ -61,16 +61,15 @@ fn deliver_spinning(lengths: &'static [usize]) {
     check(move |mut producer, mut consumer| {
         let sending = thread::spawn(move || {
             for frame in frames(lengths) {
-                while !producer.try_push(&[&frame], frame.len()).is_taken() {
+                while !push(&mut producer, &frame) {
                     thread::yield_now();
                 }
             }
         });
         for frame in frames(lengths) {
-            while !consumer.advance(|| ()).unwrap() {
+            while !take(&mut consumer, &frame, || ()) {
                 thread::yield_now();
             }
-            assert_eq!(consumer.frame(), frame);
         }
         sending.join().unwrap();
     });
@@ -84,13 +83,12 @@ fn deliver_sleeping(lengths: &'static [usize]) {
 
         let sending = thread::spawn(move || {
             for frame in frames(lengths) {
-                sender.until(|_| producer.try_push(&[&frame], frame.len()).is_taken());
+                sender.until(|_| push(&mut producer, &frame));
                 sender.doorbell.ring();
             }
         });
         for frame in frames(lengths) {
-            receiver.until(|doorbell| consumer.advance(|| doorbell.ring()).unwrap());
-            assert_eq!(consumer.frame(), frame);
+            receiver.until(|doorbell| take(&mut consumer, &frame, || doorbell.ring()));
         }
         sending.join().unwrap();
     });
@@ -199,6 +197,7 @@ impl Ring {
 
 impl Cells for Rc<Ring> {
     type Word = AtomicU64;
+    type Cell<'a> = RingCell<'a>;
 
     const MAX_FRAME: usize = LONG;
     const RELEASE_EVERY: u64 = 1;
@@ -211,32 +210,54 @@ impl Cells for Rc<Ring> {
         &self.released
     }
 
-    fn header(&self, position: u64) -> &AtomicU64 {
-        &self.headers[position as usize % COUNT]
+    fn at(&self, position: u64) -> RingCell<'_> {
+        RingCell(self, position as usize % COUNT)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct RingCell<'a>(&'a Ring, usize);
+
+impl<'a> Cell<'a> for RingCell<'a> {
+    type Word = AtomicU64;
+
+    fn header(self) -> &'a AtomicU64 {
+        &self.0.headers[self.1]
     }
 
-    unsafe fn write(&self, position: u64, offset: usize, part: &[u8]) {
+    unsafe fn write(self, offset: usize, part: &[u8]) {
         assert_eq!(offset, 0, "these tests send frames of one part");
-        let cell = position as usize % COUNT;
-        for marker in &self.markers[cell..][..cells_for(part.len())] {
+        let Self(ring, cell) = self;
+        for marker in &ring.markers[cell..][..cells_for(part.len())] {
             marker.with_mut(|_| ());
         }
         if let Some(word) = part.get(SHORT..SHORT + 8) {
             // In real memory, this word of the payload is the next cell's header.
-            self.headers[cell + 1].store(bytemuck::pod_read_unaligned(word), Ordering::Relaxed);
+            ring.headers[cell + 1].store(bytemuck::pod_read_unaligned(word), Ordering::Relaxed);
         }
         // SAFETY: a frame ends within the slack, and the markers show that nothing borrows it.
-        unsafe { self.payload(cell).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+        unsafe { ring.payload(cell).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
     }
 
-    unsafe fn read(&self, position: u64, length: usize) -> &[u8] {
-        let cell = position as usize % COUNT;
-        for marker in &self.markers[cell..][..cells_for(length)] {
+    unsafe fn read(self, length: usize) -> &'a [u8] {
+        let Self(ring, cell) = self;
+        for marker in &ring.markers[cell..][..cells_for(length)] {
             marker.with(|_| ());
         }
         // SAFETY: a frame ends within the slack, and loom runs one thread at a time.
-        unsafe { std::slice::from_raw_parts(self.payload(cell), length) }
+        unsafe { std::slice::from_raw_parts(ring.payload(cell), length) }
     }
+}
+
+/// As the transport does.
+fn push(producer: &mut Producer<Rc<Ring>>, frame: &[u8]) -> bool {
+    producer.try_push_cell(&[frame]).is_some()
+        || producer.try_push(&[frame], frame.len()).is_taken()
+}
+
+/// False if there is no frame. One that is there must be `expected`.
+fn take(consumer: &mut Consumer<Rc<Ring>>, expected: &[u8], on_release: impl FnOnce()) -> bool {
+    consumer.advance(on_release).unwrap().inspect(|&frame| assert_eq!(frame, expected)).is_some()
 }
 
 impl Word for AtomicU64 {

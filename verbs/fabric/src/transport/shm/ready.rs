@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 /// The receiver's word, which all of its peers map. It is made when the first one needs it.
 #[derive(Debug, Default)]
-pub struct ReadyWord(Option<(Arc<File>, Span)>);
+pub(in crate::transport) struct ReadyWord(Option<(Arc<File>, Span)>);
 
 impl ReadyWord {
     pub(super) fn file(&mut self) -> Result<Arc<File>> {
@@ -69,9 +69,14 @@ impl IdleFlags {
     pub(super) fn signal_if_idle(&self) {
         // Pairs with the heavy barrier after `set_idle`: the peer sees the frame, or we the flag.
         compiler_fence(Ordering::SeqCst);
-        if self.we_are_idle.load(Ordering::Relaxed) != 0 {
+        if self.are_we_idle() {
             self.signal();
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn are_we_idle(&self) -> bool {
+        self.we_are_idle.load(Ordering::Relaxed) != 0
     }
 
     #[cold]

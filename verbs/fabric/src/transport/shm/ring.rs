@@ -56,6 +56,9 @@ fn is_stamped(word: u64, position: u64) -> bool {
 /// The memory of a ring.
 pub(super) trait Cells {
     type Word: Word;
+    type Cell<'a>: Cell<'a, Word = Self::Word>
+    where
+        Self: 'a;
 
     const MAX_FRAME: usize;
     /// The consumer tells the producer of free cells only this often, to keep that line quiet.
@@ -65,22 +68,32 @@ pub(super) trait Cells {
 
     fn released(&self) -> &Self::Word;
 
-    /// The first word of the cell at `position`.
-    fn header(&self, position: u64) -> &Self::Word;
+    fn at(&self, position: u64) -> Self::Cell<'_>;
+}
 
-    /// Fills the payload of the frame at `position`, from `offset` on.
+/// The cell on which a frame starts.
+pub(super) trait Cell<'a>: Copy {
+    type Word: Word + 'a;
+
+    /// Its first word.
+    fn header(self) -> &'a Self::Word;
+
+    /// Fills the frame's payload, from `offset` on.
     ///
     /// # Safety
     ///
     /// `part` ends within `MAX_FRAME`, and the consumer stays out of the cells that it covers.
-    unsafe fn write(&self, position: u64, offset: usize, part: &[u8]);
+    unsafe fn write(self, offset: usize, part: &[u8]);
 
-    /// The payload of the frame at `position`.
+    /// The frame's payload.
     ///
     /// # Safety
     ///
     /// `length <= MAX_FRAME`, and the producer stays out of those cells while they are borrowed.
-    unsafe fn read(&self, position: u64, length: usize) -> &[u8];
+    unsafe fn read(self, length: usize) -> &'a [u8];
+
+    /// Starts to bring in the cell that lies so many further on.
+    fn prefetch_for_read(self, _ahead: usize) {}
 }
 
 #[derive(Debug)]
@@ -103,20 +116,11 @@ impl Mapped {
         let mask = cells.clamp(FEWEST_CELLS, MOST_CELLS).next_power_of_two() - 1;
         Self { span, mask, copier: Copier::default() }
     }
-
-    /// The header of the frame at `position`, and the room for `MAX_FRAME` bytes after it.
-    #[inline]
-    fn at(&self, position: u64) -> (&AtomicU64, *mut u8) {
-        let start = BLOCK_WORDS + (position as usize & self.mask) * CELL_WORDS;
-        // SAFETY: `WORDS`, which `new` checked, has slack for a whole frame at the last cell.
-        let frame =
-            unsafe { self.span.get_unchecked(start..start + cells_for(MAX_FRAME) * CELL_WORDS) };
-        (&frame[0], frame[1..].as_ptr().cast_mut().cast())
-    }
 }
 
 impl Cells for Mapped {
     type Word = AtomicU64;
+    type Cell<'a> = MappedCell<'a>;
 
     const MAX_FRAME: usize = MAX_FRAME;
     const RELEASE_EVERY: u64 = FEWEST_CELLS as u64 / 4;
@@ -131,16 +135,49 @@ impl Cells for Mapped {
         &self.span[0]
     }
 
-    #[inline]
-    fn header(&self, position: u64) -> &AtomicU64 {
-        self.at(position).0
+    #[inline(always)]
+    fn at(&self, position: u64) -> MappedCell<'_> {
+        let start = BLOCK_WORDS + (position as usize & self.mask) * CELL_WORDS;
+        // SAFETY: `WORDS`, which `new` checked, has slack for a whole frame at the last cell.
+        let words = unsafe { &*self.span.as_ptr().add(start).cast() };
+        MappedCell { words, copier: &self.copier }
+    }
+}
+
+/// A header, and room for the longest frame after it.
+#[derive(Clone, Copy)]
+pub(super) struct MappedCell<'a> {
+    words: &'a [AtomicU64; cells_for(MAX_FRAME) * CELL_WORDS],
+    copier: &'a Copier,
+}
+
+impl MappedCell<'_> {
+    #[inline(always)]
+    fn payload(self) -> *mut u8 {
+        self.words[1..].as_ptr().cast_mut().cast()
+    }
+
+    /// Starts to take the cell that lies so many further on from the consumer's cache. Near the
+    /// ring's end that is slack, which does no harm.
+    #[inline(always)]
+    pub(super) fn prefetch_for_write(self, ahead: usize) {
+        cache::prefetch_for_write(&self.words[ahead * CELL_WORDS]);
+    }
+}
+
+impl<'a> Cell<'a> for MappedCell<'a> {
+    type Word = AtomicU64;
+
+    #[inline(always)]
+    fn header(self) -> &'a AtomicU64 {
+        &self.words[0]
     }
 
     #[inline(always)]
-    unsafe fn write(&self, position: u64, offset: usize, part: &[u8]) {
+    unsafe fn write(self, offset: usize, part: &[u8]) {
         // SAFETY: as the caller promises.
         unsafe {
-            let to = self.at(position).1.add(offset);
+            let to = self.payload().add(offset);
             match part.len() {
                 ..=CELL_BYTES => copy_short(part, to),
                 _ => self.copier.copy(part, to),
@@ -148,10 +185,15 @@ impl Cells for Mapped {
         }
     }
 
-    #[inline]
-    unsafe fn read(&self, position: u64, length: usize) -> &[u8] {
+    #[inline(always)]
+    unsafe fn read(self, length: usize) -> &'a [u8] {
         // SAFETY: as the caller promises.
-        unsafe { slice::from_raw_parts(self.at(position).1, length) }
+        unsafe { slice::from_raw_parts(self.payload(), length) }
+    }
+
+    #[inline(always)]
+    fn prefetch_for_read(self, ahead: usize) {
+        cache::prefetch_for_read(&self.words[ahead * CELL_WORDS]);
     }
 }
 
@@ -179,18 +221,28 @@ impl<C: Cells> Producer<C> {
         // Before the first write, since a frame that is left half made could pass for a header.
         assert!(length <= C::MAX_FRAME && length == parts.iter().map(|part| part.len()).sum());
         let Some(next) = self.reserve(length) else { return Attempt::Busy };
-        let position = self.position;
-
-        // Backwards, so that the line which the consumer polls is taken from it only once.
-        let mut offset = length;
-        for part in parts.iter().rev() {
-            offset = offset.checked_sub(part.len()).expect("the parts are `length` bytes in all");
-            // SAFETY: the frame's cells hold `length` bytes, and the consumer stays out of them
-            // until the header is stored.
-            unsafe { self.cells.write(position, offset, part) };
-        }
-        self.publish(position, next, length);
+        // SAFETY: the frame's cells hold `length` bytes, and are ours until the header is stored.
+        unsafe { fill(self.cells.at(self.position), parts, length) };
+        self.publish(self.position, next, length);
         Attempt::Taken
+    }
+
+    /// The same for a frame of one cell, unless that takes a look at what the consumer has released
+    /// or at an earlier lap's payload. Gives the cell.
+    #[inline(always)]
+    pub(super) fn try_push_cell(&mut self, parts: &[&[u8]]) -> Option<C::Cell<'_>> {
+        let (position, next) = (self.position, self.position + 1);
+        let length = parts.iter().map(|part| part.len()).sum();
+        if length > CELL_BYTES - 8 || next >= self.limit || next <= self.last_suspect {
+            return None;
+        }
+        let cell = self.cells.at(position);
+        self.position = next;
+        // SAFETY: as in `try_push`.
+        unsafe { fill(cell, parts, length) };
+        // Release is as in `publish`.
+        cell.header().store(stamp(position) + length as u64, Ordering::Release);
+        Some(cell)
     }
 
     /// The position after a frame of `length` bytes, if there is room for it.
@@ -214,7 +266,7 @@ impl<C: Cells> Producer<C> {
     fn publish(&mut self, position: u64, next: u64, length: usize) {
         if next <= self.last_suspect {
             // A look leaves the line with the consumer, and its miss overlaps those of the stores.
-            let after = self.cells.header(next);
+            let after = self.cells.at(next).header();
             if is_stamped(after.load(Ordering::Relaxed), next) {
                 after.store(0, Ordering::Relaxed);
             }
@@ -222,7 +274,7 @@ impl<C: Cells> Producer<C> {
         self.note_payload(next, length);
         // Release pairs with the acquire in `Consumer::advance`: a visible header means a complete
         // payload, and no false header after it.
-        self.cells.header(position).store(stamp(position) | length as u64, Ordering::Release);
+        self.cells.at(position).header().store(stamp(position) | length as u64, Ordering::Release);
         self.position = next;
     }
 
@@ -236,6 +288,20 @@ impl<C: Cells> Producer<C> {
     }
 }
 
+/// # Safety
+///
+/// As for [`Cell::write`], of parts that are `length` bytes in all.
+#[inline(always)]
+unsafe fn fill<'a>(cell: impl Cell<'a>, parts: &[&[u8]], length: usize) {
+    // Backwards, so that the line which the consumer polls is taken from it only once.
+    let mut offset = length;
+    for part in parts.iter().rev() {
+        offset -= part.len();
+        // SAFETY: as the caller promises.
+        unsafe { cell.write(offset, part) };
+    }
+}
+
 impl Producer {
     /// Pushes the `length <= MAX_FRAME` bytes that `fill` writes, if there is room for them.
     #[inline]
@@ -246,7 +312,7 @@ impl Producer {
         self.note_payload(next, length);
         // SAFETY: the frame's cells hold `length` bytes, and the consumer stays out of them until
         // the header is stored.
-        fill(unsafe { slice::from_raw_parts_mut(self.cells.at(self.position).1, length) });
+        fill(unsafe { slice::from_raw_parts_mut(self.cells.at(self.position).payload(), length) });
         self.publish(self.position, next, length);
         Attempt::Taken
     }
@@ -254,19 +320,17 @@ impl Producer {
     /// Starts to take a cell from the consumer's cache, so many after the next to be filled.
     #[inline(always)]
     pub(super) fn prefetch(&self, ahead: usize) {
-        cache::prefetch_for_write(self.cells.header(self.position + ahead as u64));
+        cache::prefetch_for_write(self.cells.at(self.position + ahead as u64).header());
     }
 }
 
 #[derive(Debug)]
 pub(super) struct Consumer<C = Mapped> {
     cells: C,
-    /// Of the last frame that was found.
-    position: u64,
-    /// Of the next one.
+    /// Of the next frame.
     next: u64,
-    /// Of the frame at `position` while that is lent out, and otherwise zero.
-    length: usize,
+    /// How many the last frame took.
+    last_cells: usize,
     next_release: u64,
 }
 
@@ -276,52 +340,40 @@ pub(super) struct Corrupt;
 
 impl<C: Cells> Consumer<C> {
     pub(super) fn new(cells: C) -> Self {
-        Self { cells, position: 0, next: 0, length: 0, next_release: C::RELEASE_EVERY }
+        Self { cells, next: 0, last_cells: 1, next_release: C::RELEASE_EVERY }
     }
 
-    /// Lets go of the current frame, and says whether there is another.
+    /// Lets go of the last frame, and gives the next if it has come.
     #[inline(always)]
-    pub(super) fn advance(&mut self, on_release: impl FnOnce()) -> Result<bool, Corrupt> {
+    pub(super) fn advance(&mut self, on_release: impl FnOnce()) -> Result<Option<&[u8]>, Corrupt> {
+        /// A frame of three to so many cells comes sooner if we poll them all, and not only the
+        /// first. With more, we would keep taking them from the producer while it fills them.
+        const WATCHED_CELLS: usize = 5;
         let position = self.next;
         if position >= self.next_release {
-            (self.next_release, self.length) = (position + C::RELEASE_EVERY, 0);
+            self.next_release = position + C::RELEASE_EVERY;
             self.cells.released().store(position, Ordering::Release);
             on_release();
         }
-        let length = self.cells.header(position).load(Ordering::Acquire) ^ stamp(position);
+        let cell = self.cells.at(position);
+        let length = cell.header().load(Ordering::Acquire) ^ stamp(position);
         if length <= C::MAX_FRAME as u64 {
-            (self.position, self.length) = (position, length as usize);
-            self.next = position + cells_for(length as usize) as u64;
-            return Ok(true);
+            self.last_cells = cells_for(length as usize);
+            self.next = position + self.last_cells as u64;
+            // SAFETY: the length is checked, and the producer stays out of these cells until a
+            // later call, which ends this borrow, releases them.
+            return Ok(Some(unsafe { cell.read(length as usize) }));
         }
-        self.length = 0;
-        if length >> 32 == 0 { Err(Corrupt) } else { Ok(false) }
+        // The next frame is likely to be as long as the last.
+        if let cells @ 3..=WATCHED_CELLS = self.last_cells {
+            (1..cells).for_each(|ahead| cell.prefetch_for_read(ahead));
+        }
+        if length >> 32 == 0 { Err(Corrupt) } else { Ok(None) }
     }
 
     /// Whether `advance` would find something.
     pub(super) fn has_frame(&self) -> bool {
-        is_stamped(self.cells.header(self.next).load(Ordering::Relaxed), self.next)
-    }
-
-    #[inline(always)]
-    pub(super) fn frame(&self) -> &[u8] {
-        // SAFETY: `advance` saw the header and checked the length, and the producer stays out of
-        // these cells until a later `advance`, which ends this borrow, releases them.
-        unsafe { self.cells.read(self.position, self.length) }
-    }
-}
-
-impl Consumer {
-    /// How many cells the last frame took.
-    #[inline(always)]
-    pub(super) fn last_cells(&self) -> usize {
-        (self.next - self.position) as usize
-    }
-
-    /// Starts to prefetch a cell, so many after the next to be read.
-    #[inline(always)]
-    pub(super) fn prefetch(&self, ahead: usize) {
-        cache::prefetch_for_read(self.cells.header(self.next + ahead as u64));
+        is_stamped(self.cells.at(self.next).header().load(Ordering::Relaxed), self.next)
     }
 }
 
@@ -367,17 +419,18 @@ mod tests {
                 for length in burst {
                     let frame = forgery(producer.position, length);
                     let (head, tail) = frame.split_at(length / 3);
-                    if producer.try_push(&[head, tail], length).is_taken() {
+                    if producer.try_push_cell(&[head, tail]).is_some()
+                        || producer.try_push(&[head, tail], length).is_taken()
+                    {
                         sent.push_back(frame);
                     } else {
                         prop_assert!(!sent.is_empty(), "an empty ring is never busy");
                     }
                 }
                 while let Some(frame) = sent.pop_front() {
-                    prop_assert_eq!(consumer.advance(|| ()), Ok(true));
-                    prop_assert_eq!(consumer.frame(), frame);
+                    prop_assert_eq!(consumer.advance(|| ()), Ok(Some(&frame[..])));
                 }
-                prop_assert_eq!(consumer.advance(|| ()), Ok(false));
+                prop_assert_eq!(consumer.advance(|| ()), Ok(None));
             }
         }
     }
@@ -405,14 +458,14 @@ mod tests {
         });
         assert!(catch_unwind(push).is_err());
         assert!(producer.try_push_with(2, |frame| frame.copy_from_slice(b"ok")).is_taken());
-        assert_eq!((consumer.advance(|| ()), consumer.frame()), (Ok(true), &b"ok"[..]));
-        assert_eq!(consumer.advance(|| ()), Ok(false));
+        assert_eq!(consumer.advance(|| ()), Ok(Some(&b"ok"[..])));
+        assert_eq!(consumer.advance(|| ()), Ok(None));
     }
 
     #[test]
     fn an_impossible_length_is_an_error() {
         let (producer, mut consumer) = ring();
-        producer.cells.header(0).store(stamp(0) | (MAX_FRAME as u64 + 1), Ordering::Release);
+        producer.cells.at(0).header().store(stamp(0) | (MAX_FRAME as u64 + 1), Ordering::Release);
         assert_eq!(consumer.advance(|| ()), Err(Corrupt));
     }
 }

@@ -42,7 +42,7 @@ fn pair() -> [Side; 2] {
         side.shm.connect(side.peer, address).unwrap();
     }
     let start = Instant::now();
-    while sides.iter().any(|side| side.shm.get(side.peer).is_none()) {
+    while sides.iter().any(|side| side.shm.0.get(side.peer).is_none()) {
         assert!(sides.iter_mut().all(|side| side.shm.poll().is_none()));
         assert!(start.elapsed() < Duration::from_secs(60), "the link did not open");
         thread::yield_now();

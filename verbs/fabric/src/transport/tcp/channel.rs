@@ -19,7 +19,7 @@ const LONGEST_STAGED: usize = 4 << 10;
 
 /// Frames to and from one peer over TCP.
 #[derive(Debug)]
-pub struct TcpChannel {
+pub(in crate::transport) struct TcpChannel {
     stream: Outgoing,
     /// Names it in the ready set.
     token: u64,
@@ -28,6 +28,70 @@ pub struct TcpChannel {
     /// The current frame in `received`. What follows it, up to `filled`, is not yet looked at.
     frame: Range<usize>,
     filled: usize,
+}
+
+impl TcpChannel {
+    /// A frame that is taken needs no further call on this side in order to arrive.
+    pub(super) fn try_send(&mut self, parts: &[&[u8]], length: usize) -> Result<Attempt> {
+        if self.stream.is_busy()? {
+            return Ok(Attempt::Busy);
+        }
+        self.staged.clear();
+        self.staged.extend((length as u32).to_le_bytes());
+        let (head, tail) = match parts {
+            [head @ .., tail] if tail.len() > LONGEST_STAGED => (head, *tail),
+            _ => (parts, &[][..]),
+        };
+        head.iter().for_each(|part| self.staged.extend_from_slice(part));
+        self.stream.send_both(&self.staged, tail).map(|()| Attempt::Taken)
+    }
+
+    pub(super) fn try_send_with(
+        &mut self,
+        length: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<Attempt> {
+        if self.stream.is_busy()? {
+            return Ok(Attempt::Busy);
+        }
+        self.staged.resize(PREFIX + length, 0);
+        let (prefix, frame) = self.staged.split_at_mut(PREFIX);
+        prefix.copy_from_slice(&(length as u32).to_le_bytes());
+        fill(frame);
+        self.stream.send(&self.staged).map(|()| Attempt::Taken)
+    }
+
+    /// The next frame. Those that arrived before the stream broke come before the error.
+    pub(super) fn advance(&mut self) -> Result<Option<&[u8]>, TransportError> {
+        loop {
+            let unread = self.frame.end..self.filled;
+            if let Some((prefix, body)) = self.received[unread.clone()].split_first_chunk() {
+                let length = u32::from_le_bytes(*prefix) as usize;
+                if length > MAX_FRAME {
+                    return Err(
+                        Error::Link(format!("the peer sent a frame of {length} bytes")).into()
+                    );
+                }
+                if length <= body.len() {
+                    self.frame = unread.start + PREFIX..unread.start + PREFIX + length;
+                    return Ok(Some(&self.received[self.frame.clone()]));
+                }
+            }
+            if unread.is_empty() || self.received.len() - unread.start < PREFIX + MAX_FRAME {
+                (self.frame, self.filled) = (0..0, unread.len());
+                self.received.copy_within(unread, 0);
+            }
+            let room = &mut self.received[self.filled..];
+            match receive_some(&self.stream, room).during("receive over TCP")? {
+                0 => return Ok(None),
+                count => self.filled += count,
+            }
+        }
+    }
+
+    pub(super) fn is_drained(&mut self) -> Result<bool> {
+        self.stream.is_drained()
+    }
 }
 
 impl Channel for TcpChannel {
@@ -48,66 +112,6 @@ impl Channel for TcpChannel {
                 filled: 0,
             })
         }))
-    }
-
-    fn try_send(&mut self, parts: &[&[u8]], length: usize) -> Result<Attempt> {
-        if self.stream.is_busy()? {
-            return Ok(Attempt::Busy);
-        }
-        self.staged.clear();
-        self.staged.extend((length as u32).to_le_bytes());
-        let (head, tail) = match parts {
-            [head @ .., tail] if tail.len() > LONGEST_STAGED => (head, *tail),
-            _ => (parts, &[][..]),
-        };
-        head.iter().for_each(|part| self.staged.extend_from_slice(part));
-        self.stream.send_both(&self.staged, tail).map(|()| Attempt::Taken)
-    }
-
-    fn try_send_with(&mut self, length: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Attempt> {
-        if self.stream.is_busy()? {
-            return Ok(Attempt::Busy);
-        }
-        self.staged.resize(PREFIX + length, 0);
-        let (prefix, frame) = self.staged.split_at_mut(PREFIX);
-        prefix.copy_from_slice(&(length as u32).to_le_bytes());
-        fill(frame);
-        self.stream.send(&self.staged).map(|()| Attempt::Taken)
-    }
-
-    fn advance(&mut self) -> Result<bool, TransportError> {
-        loop {
-            let unread = self.frame.end..self.filled;
-            if let Some((prefix, body)) = self.received[unread.clone()].split_first_chunk() {
-                let length = u32::from_le_bytes(*prefix) as usize;
-                if length > MAX_FRAME {
-                    return Err(
-                        Error::Link(format!("the peer sent a frame of {length} bytes")).into()
-                    );
-                }
-                if length <= body.len() {
-                    self.frame = unread.start + PREFIX..unread.start + PREFIX + length;
-                    return Ok(true);
-                }
-            }
-            if unread.is_empty() || self.received.len() - unread.start < PREFIX + MAX_FRAME {
-                (self.frame, self.filled) = (0..0, unread.len());
-                self.received.copy_within(unread, 0);
-            }
-            let room = &mut self.received[self.filled..];
-            match receive_some(&self.stream, room).during("receive over TCP")? {
-                0 => return Ok(false),
-                count => self.filled += count,
-            }
-        }
-    }
-
-    fn frame(&self) -> &[u8] {
-        &self.received[self.frame.clone()]
-    }
-
-    fn drained(&mut self) -> Result<bool> {
-        self.stream.is_drained()
     }
 
     fn register(&self, poller: &Poller) -> Result<()> {

@@ -4,9 +4,7 @@ mod bulk;
 mod channel;
 mod outgoing;
 mod ready;
+mod transport;
 
-pub(super) use channel::TcpChannel;
 pub(crate) use outgoing::Outgoing;
-
-/// TCP as a transport. Long messages travel as frames too.
-pub type TcpTransport = super::channel::ChannelSet<TcpChannel>;
+pub use transport::TcpTransport;

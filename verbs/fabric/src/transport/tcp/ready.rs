@@ -7,7 +7,7 @@ use crate::transport::channel::ReadySet;
 
 /// An epoll set, which is made when the first stream goes idle.
 #[derive(Debug, Default)]
-pub struct ReadyStreams {
+pub(in crate::transport) struct ReadyStreams {
     poller: Option<Poller>,
     /// Tokens of the streams that are ready, until each is taken.
     tokens: Vec<u64>,
