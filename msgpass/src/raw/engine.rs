@@ -352,6 +352,8 @@ impl Progress for Engine {
     }
 
     fn keep_time(&mut self) -> Sleep {
+        // A future's short send waits for room no more than a blocking one does.
+        backlog::start(self, true);
         promise::show(self).min(promise::report_stalled(self))
     }
 

@@ -5,7 +5,7 @@ use std::thread;
 
 use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
-use farside_msgpass::{Comm, Driver, Endpoint, Error, HandlerId, Node, Tag};
+use farside_msgpass::{Comm, Driver, Endpoint, Error, HandlerId, Layout, Node, Tag};
 
 use crate::{PATIENCE, PAUSE, expect, meet, meet_idly, pattern, run};
 
@@ -121,6 +121,36 @@ fn the_root_of_unchecked_broadcasts_does_not_wait_for_a_rank_that_computes() {
         }
         (world.rank() == 0).then(|| meet_idly(node));
         meet_idly(node);
+    });
+}
+
+#[test]
+fn a_short_send_of_any_kind_is_done_with_its_buffer_when_it_ends() {
+    const COUNT: usize = 28;
+    const LENGTH: usize = 32 << 10;
+    run(2, Driver::Shm, |world, node| {
+        if world.rank() == 1 {
+            meet_idly(node);
+            (0..COUNT).for_each(|_| expect(&world, 0, LENGTH));
+            return meet_idly(node);
+        }
+        let halves = Layout::indexed([LENGTH / 2..LENGTH, 0..LENGTH / 2]).unwrap();
+        for n in 0..COUNT {
+            let mut swapped = pattern(LENGTH);
+            swapped.rotate_left(LENGTH / 2);
+            let mut picked = halves.of(swapped).unwrap();
+            match n % 4 {
+                0 => world.send(1, Tag(0), &picked).unwrap(),
+                1 => world.scope(|scope| scope.send(1, Tag(0), &picked).map(drop)).unwrap(),
+                2 => picked = world.start_send(1, Tag(0), picked).unwrap().wait().unwrap().0,
+                _ => {
+                    let future = world.handle().unwrap().send(1, Tag(0), picked);
+                    picked = future.wait(PATIENCE).unwrap().0;
+                }
+            }
+            picked.whole_mut().fill(0);
+        }
+        (0..2).for_each(|_| meet_idly(node));
     });
 }
 
