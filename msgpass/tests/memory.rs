@@ -199,3 +199,19 @@ fn collectives_that_fail_and_communicators_that_are_dropped_leave_nothing_behind
         Ok(())
     });
 }
+
+#[test]
+fn the_memory_of_messages_to_our_own_rank_is_given_back() {
+    run(1, Driver::Shm, |world| {
+        for (count, bytes) in [(40_000, 8), (1, 4 << 20)] {
+            let mut buffer = vec![0_u8; bytes];
+            let before = BYTES.get();
+            (0..count).try_for_each(|_| world.send(0, Tag(0), &buffer))?;
+            (0..count).try_for_each(|_| world.recv(0, Tag(0), &mut buffer).map(drop))?;
+            world.endpoint().progress()?;
+            let kept = BYTES.get() - before;
+            assert!(kept < KEPT, "{kept} bytes are kept of {count} messages");
+        }
+        Ok(())
+    });
+}

@@ -13,6 +13,14 @@ pub(crate) struct Loopback {
 
 impl Loopback {
     pub(crate) const NAME: &str = "self";
+
+    /// Frees the last frame, which can be of any length, and the room that a flood took.
+    #[cold]
+    fn trim(&mut self) {
+        const KEPT: usize = 1024;
+        self.lent = Vec::new();
+        self.frames.shrink_to(KEPT);
+    }
 }
 
 impl Transport for Loopback {
@@ -50,8 +58,13 @@ impl Transport for Loopback {
     }
 
     fn poll(&mut self) -> Option<Event<'_>> {
-        let peer;
-        (peer, self.lent) = self.frames.pop_front()?;
+        let Some((peer, frame)) = self.frames.pop_front() else {
+            if !self.lent.is_empty() {
+                self.trim();
+            }
+            return None;
+        };
+        self.lent = frame;
         Some(Event::Frame(peer, &self.lent))
     }
 
