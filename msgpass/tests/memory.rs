@@ -215,3 +215,25 @@ fn the_memory_of_messages_to_our_own_rank_is_given_back() {
         Ok(())
     });
 }
+
+#[test]
+fn the_memory_of_very_many_requests_is_given_back_though_a_wait_slept_before_their_release() {
+    run(1, Driver::Shm, |world| {
+        // That memory goes back when a wait sleeps, which on a busy machine a short one may not.
+        let naps = world.with_deadline(Duration::from_millis(5));
+        let (nap, before) = (|| drop(naps.probe(0, Tag(1)).unwrap_err()), BYTES.get());
+        let mut bytes = vec![0_u8; 40_000];
+        world.scope(|scope| {
+            for one in bytes.chunks_mut(1) {
+                _ = scope.recv(0, Tag(0), one)?;
+                world.send_one(0, Tag(0), 1_u8)?;
+            }
+            (0..3).for_each(|_| nap());
+            Ok(())
+        })?;
+        let kept = || BYTES.get() - before;
+        let is_freed = (0..200).inspect(|_| nap()).any(|_| kept() < 2 * KEPT);
+        assert!(is_freed, "{} bytes are kept", kept());
+        Ok(())
+    });
+}

@@ -121,7 +121,7 @@ impl Protocol {
     pub(crate) fn trim(&mut self) {
         // Looking costs as much as there were requests.
         const EVERY: u64 = 8192;
-        if self.outcomes - self.outcomes_at_last_trim >= EVERY {
+        if self.outcomes - self.outcomes_at_last_trim >= EVERY || self.requests.is_obstacle_gone() {
             self.outcomes_at_last_trim = self.outcomes;
             self.requests.trim();
             self.posted.trim();

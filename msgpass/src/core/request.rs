@@ -302,6 +302,8 @@ impl Request {
 pub(super) struct Requests {
     slots: Vec<Request>,
     free: Slot,
+    /// The last slot that was in use when the table was too long, and so kept it so.
+    obstacle: Slot,
 }
 
 impl Requests {
@@ -309,7 +311,7 @@ impl Requests {
     const KEPT: usize = 4096;
 
     pub(super) fn new() -> Self {
-        Self { slots: Vec::new(), free: Slot::NONE }
+        Self { slots: Vec::new(), free: Slot::NONE, obstacle: Slot::NONE }
     }
 
     #[inline(always)]
@@ -408,7 +410,10 @@ impl Requests {
     pub(super) fn trim(&mut self) {
         let kept = (self.slots.len() / 4).max(Self::KEPT);
         let is_free = |request: &Request| request.state == State::Free;
-        if self.slots.len() > 2 * kept && self.slots[kept..].iter().all(is_free) {
+        let is_long = self.slots.len() > 2 * kept;
+        let obstacle = is_long.then(|| self.slots[kept..].iter().rposition(|it| !is_free(it)));
+        self.obstacle = obstacle.flatten().map_or(Slot::NONE, |it| Slot((kept + it) as u32));
+        if obstacle == Some(None) {
             self.slots.truncate(kept);
             self.slots.shrink_to_fit();
             self.free = Slot::NONE;
@@ -419,6 +424,11 @@ impl Requests {
             }
             self.trim();
         }
+    }
+
+    /// Whether the request that stood in the way of the last [`trim`](Self::trim) is released.
+    pub(super) fn is_obstacle_gone(&self) -> bool {
+        self.slots.get(self.obstacle.index()).is_some_and(|it| it.state == State::Free)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (RequestId, &Request)> {
