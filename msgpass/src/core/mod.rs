@@ -112,6 +112,12 @@ impl Protocol {
         self.requests.iter().filter(|(_, it)| !it.is_over() && it.kind != Kind::Collective)
     }
 
+    /// The collectives that do not block, and are not over.
+    pub(crate) fn pending_collectives(&self) -> impl Iterator<Item = RequestId> {
+        let is_one = |it: &Request| !it.is_over() && it.kind == Kind::Collective;
+        self.requests.iter().filter(move |(_, it)| is_one(it)).map(|(id, _)| id)
+    }
+
     /// Whether nothing will happen here until a frame arrives or a caller acts.
     pub(crate) fn is_at_rest(&self) -> bool {
         !self.is_due() && self.sessions.iter().all(|(_, session)| session.in_bulk.is_empty())

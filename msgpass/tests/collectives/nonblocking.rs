@@ -435,3 +435,31 @@ fn a_future_outlives_its_communicator() {
         assert!(future.wait(PATIENCE).unwrap().0 == [3; LARGE]);
     });
 }
+
+#[test]
+fn a_stall_report_names_the_collective_and_where_it_was_started() {
+    run(2, Driver::Shm, |world, node| {
+        if world.rank() == 0 {
+            let (hasty, handle) = (world.with_deadline(PAUSE / 4), world.handle().unwrap());
+            let request = hasty.start(sum(1)).unwrap();
+            let mut reports =
+                vec![world.endpoint().stall_report().unwrap(), handle.stall_report().unwrap()];
+            let mut persistent = hasty.persistent(sum(1));
+            let errors = [
+                hasty.wait_any(&[&request]).unwrap_err(),
+                request.wait().unwrap_err(),
+                hasty.scope(|scope| scope.start(sum(1)).map(drop)).unwrap_err(),
+                persistent.start().and_then(|()| persistent.wait()).unwrap_err(),
+                handle.start(sum(1)).wait(PAUSE / 4).unwrap_err(),
+            ];
+            reports.extend(errors.iter().map(|error| error.stall_report().unwrap().clone()));
+            for (n, report) in reports.iter().enumerate() {
+                let [awaited] = &report.awaited[..] else { panic!("{n}: {report}") };
+                assert!(report.to_string().contains("`allreduce`"), "{n}: {report}");
+                assert_eq!(awaited.from, Some(world.peer(1).unwrap().id()), "{n}: {report}");
+                assert!(awaited.site.as_ref().unwrap().contains(file!()), "{n}: {report}");
+            }
+        }
+        node.barrier(PATIENCE).unwrap();
+    });
+}

@@ -1,6 +1,6 @@
 //! Asking the peers, and drawing conclusions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use farside_fabric::internal::job::{decode, encode};
@@ -9,7 +9,7 @@ use farside_fabric::internal::text::printable;
 
 use super::board::{Answer, Doing, Question, Wait};
 use super::deadlock;
-use super::describe::{concerned, describe, local_findings};
+use super::describe::{batches, concerned, describe, local_findings};
 use crate::core::Member;
 use crate::raw::close::undrained;
 use crate::raw::{Engine, Subject};
@@ -54,7 +54,11 @@ pub(in crate::raw) fn report(
 
 /// For all the sends and receives that are pending.
 pub(crate) fn report_on_request(engine: &mut Engine) -> StallReport {
-    let pending: Vec<_> = engine.protocol.pending().map(|(id, _)| id).collect();
+    let mut pending: Vec<_> = engine.protocol.pending_collectives().collect();
+    // A collective stands for its steps, so that the report can name it.
+    let steps: BTreeSet<_> =
+        batches(engine, Subject::All(&pending)).flat_map(|it| it.requests).copied().collect();
+    pending.extend(engine.protocol.pending().map(|(id, _)| id).filter(|id| !steps.contains(id)));
     investigate(engine, Subject::All(&pending), Instant::now(), PATIENCE)
 }
 
