@@ -1,6 +1,6 @@
 //! A whole job in one call.
 
-use std::panic::resume_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
@@ -20,8 +20,8 @@ const MOST_THREADS: u32 = 64;
 /// processes with no launcher, see [`Node::from_env_or_spawn`].
 ///
 /// When a rank fails or panics, the calls that wait for it fail too. This then gives the error that
-/// came first, or resumes the panic. A deadlock ends with an error too, once no thread is at work
-/// that a rank could have handed its communicator to.
+/// came first, or resumes the panic that did. A deadlock ends with an error too, once no thread is
+/// at work that a rank could have handed its communicator to.
 ///
 /// ```
 /// use farside_msgpass::Sum;
@@ -32,16 +32,26 @@ const MOST_THREADS: u32 = 64;
 /// ```
 #[doc(alias = "MPI_Init", alias = "mpiexec")]
 pub fn run<T: Send>(size: u32, program: impl Fn(&Comm) -> Result<T> + Sync) -> Result<Vec<T>> {
-    let first_error = OnceLock::new();
+    let (first_error, first_to_panic) = (OnceLock::new(), OnceLock::new());
     let fail = |error| drop(first_error.set(error));
     let rank = |node: Node| {
         let world = Comm::world(&node).map_err(fail).ok()?;
-        // The error is noted before the others can see this rank leave.
-        let result = program(&world).map_err(fail).ok()?;
+        // An error or a panic is noted before the others can see this rank leave.
+        let outcome = catch_unwind(AssertUnwindSafe(|| program(&world))).unwrap_or_else(|panic| {
+            first_to_panic.get_or_init(|| world.rank());
+            resume_unwind(panic)
+        });
+        let result = outcome.map_err(fail).ok()?;
         world.close_by_its_deadline().map_err(fail).ok().map(|()| result)
     };
     let results = match Node::from_env() {
-        Err(FabricError::NoLauncher) => on_threads(local_nodes(size)?, rank)?,
+        Err(FabricError::NoLauncher) => {
+            let mut ends = on_threads(local_nodes(size)?, rank)?;
+            if let Some(first) = first_to_panic.get() {
+                ends.swap(0, first.index());
+            }
+            ends.into_iter().map(|end| end.unwrap_or_else(|panic| resume_unwind(panic))).collect()
+        }
         launched => vec![rank(launched?)],
     };
     first_error.into_inner().map_or_else(|| Ok(results.into_iter().flatten().collect()), Err)
@@ -65,7 +75,10 @@ fn local_nodes(size: u32) -> Result<Vec<Node>> {
     Ok(nodes)
 }
 
-fn on_threads<T: Send>(nodes: Vec<Node>, rank: impl Fn(Node) -> T + Sync) -> Result<Vec<T>> {
+fn on_threads<T: Send>(
+    nodes: Vec<Node>,
+    rank: impl Fn(Node) -> T + Sync,
+) -> Result<Vec<thread::Result<T>>> {
     let _caller = RankThread::mark();
     thread::scope(|scope| {
         let spawn = |node: Node| {
@@ -76,6 +89,6 @@ fn on_threads<T: Send>(nodes: Vec<Node>, rank: impl Fn(Node) -> T + Sync) -> Res
             })
         };
         let threads = nodes.into_iter().map(spawn).collect::<Result<Vec<_>, _>>()?;
-        Ok(threads.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it))).collect())
+        Ok(threads.into_iter().map(|it| it.join()).collect())
     })
 }

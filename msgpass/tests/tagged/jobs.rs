@@ -58,6 +58,17 @@ fn a_job_resumes_the_panic_of_a_rank() {
 }
 
 #[test]
+fn a_job_resumes_the_panic_that_came_first_and_not_one_that_it_caused() {
+    let job = || {
+        run(3, |world| match world.rank().0 {
+            1 => panic::resume_unwind(Box::new("a bug")),
+            _ => world.barrier().or_else(|_| panic::resume_unwind(Box::new("its effect"))),
+        })
+    };
+    assert_eq!(panic::catch_unwind(job).unwrap_err().downcast_ref(), Some(&"a bug"));
+}
+
+#[test]
 fn what_a_rank_has_sent_arrives_after_it_has_returned() {
     let lengths = run(2, |world| match world.rank().0 {
         0 => world.start_send(1, Tag(0), pattern(LONG)).map(|_| 0),
