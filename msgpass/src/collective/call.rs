@@ -1,8 +1,10 @@
 //! What identifies a collective call.
 
 use std::fmt;
+use std::hash::{BuildHasher, Hash};
 
 use bytemuck::Pod;
+use rustc_hash::FxBuildHasher;
 
 use super::Reduction;
 use crate::Rank;
@@ -20,22 +22,33 @@ pub(crate) struct Call {
     pub(crate) unit: usize,
     /// Calls match whatever this is, and then fail unless it agrees.
     pub(crate) element: Element,
+    /// A hash of all but the element. It is made in steps, so that the compiler can do those of constants.
+    pub(crate) signature: u32,
 }
 
 impl Call {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of<T: Pod>(name: &'static str) -> Self {
-        Self { name, root: None, reduction: "", unit: size_of::<T>(), element: Element::of::<T>() }
+        let (unit, element) = (size_of::<T>(), Element::of::<T>());
+        Self { name, root: None, reduction: "", unit, element, signature: 0 }.sign((name, unit))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_root(self, root: Rank) -> Self {
-        Self { root: Some(root), ..self }
+        Self { root: Some(root), ..self }.sign(root)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn by<T, R: Reduction<T>>(self) -> Self {
-        Self { reduction: R::NAME, ..self }
+        Self { reduction: R::NAME, ..self }.sign(R::NAME)
+    }
+
+    #[inline(always)]
+    fn sign(self, part: impl Hash) -> Self {
+        Self {
+            signature: self.signature.rotate_left(5) ^ FxBuildHasher.hash_one(part) as u32,
+            ..self
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub use neighbors::{
     neighbor_allgather, neighbor_allgather_varying, neighbor_alltoall, neighbor_alltoall_varying,
 };
 pub use operation::Collective;
-pub(crate) use operation::{Operands, Operation, in_place, separate};
+pub(crate) use operation::{Operands, Operation, Planner, in_place, separate};
 pub use reducing::{
     allreduce, allreduce_into, exscan, exscan_into, reduce, reduce_into, reduce_scatter,
     reduce_scatter_varying, scan, scan_into,

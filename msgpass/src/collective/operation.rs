@@ -1,11 +1,12 @@
 //! A collective as a value, and what an executor can ask of it.
 
 use std::alloc::Layout;
+use std::num::NonZero;
 
 use super::combine::{Combine, Elementwise};
 use super::{Call, Reduction};
 use crate::data::{Data, Seal};
-use crate::schedule::{Builder, Group, Schedule, Shape};
+use crate::schedule::{Builder, Group, Operand, Schedule, Shape};
 use crate::{Buffer, BufferMut, Result};
 
 /// A collective call with its arguments, which has not been made yet.
@@ -30,37 +31,56 @@ pub trait Collective: Operation {
 }
 
 pub(crate) trait Operation {
-    fn call(&self) -> Call;
+    fn call(&self) -> &Call;
 
     /// Checks the arguments, and replaces what `schedule` holds. An error must fail the collective
     /// on the other ranks too. The schedule is good while the operands keep their [`Shape`].
     fn plan(&mut self, group: Group<'_>, schedule: &mut Schedule) -> Result<()>;
 
-    /// What the schedule's spans are parts of, and what its reduce steps call.
-    fn operands(&mut self) -> (Operands<'_>, &dyn Combine);
+    /// Fills in place what would be slow to return.
+    fn lend<'a>(&'a mut self, to: &mut Operands<'a>);
 }
 
-/// An operation's buffers.
+/// The address of some code that makes a schedule from a group and a shape, and from nothing else.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Planner(NonZero<usize>);
+
+/// What an operation lends to the steps of its schedule.
 pub(crate) struct Operands<'a> {
-    pub(crate) input: Data<'a>,
-    pub(crate) output: Data<'a>,
+    /// By [`Operand`]. The scratch memory is the executor's to find.
+    pub(crate) data: [Data<'a>; 3],
+    pub(crate) reduction: &'a dyn Combine,
+    /// `None` if its schedule depends on arguments of the call.
+    pub(crate) planner: Option<Planner>,
     element: Layout,
 }
 
 impl<'a> Operands<'a> {
-    /// The only place where a collective looks into a buffer.
-    #[inline]
-    fn new<O: BufferMut>(input: &'a impl Buffer, output: &'a mut O) -> Self {
-        Self {
-            input: input.data(Seal),
-            output: output.data_mut(Seal),
-            element: Layout::new::<O::Element>(),
-        }
+    pub(crate) fn none() -> Self {
+        let data = [(); 3].map(|()| Data::empty::<u8>());
+        Self { data, reduction: &(), planner: None, element: Layout::new::<u8>() }
     }
 
-    #[inline]
+    /// The only place where a collective looks into a buffer.
+    #[inline(always)]
+    fn set<O: BufferMut>(&mut self, input: &'a impl Buffer, output: &'a mut O) {
+        self.data[Operand::Input as usize] = input.data(Seal);
+        self.data[Operand::Output as usize] = output.data_mut(Seal);
+        self.element = Layout::new::<O::Element>();
+    }
+
+    /// Ends the borrows of the operation.
+    #[inline(always)]
+    pub(crate) fn clear(&mut self) {
+        self.data[Operand::Input as usize].clear();
+        self.data[Operand::Output as usize].clear();
+        self.reduction = &();
+    }
+
+    #[inline(always)]
     pub(crate) fn shape(&self) -> Shape {
-        Shape { input: self.input.len(), output: self.output.len(), element: self.element }
+        let [input, output, _] = &self.data;
+        Shape { input: input.len(), output: output.len(), element: self.element }
     }
 }
 
@@ -68,7 +88,7 @@ impl<'a> Operands<'a> {
 pub(crate) trait Roles {
     type Buffers;
 
-    fn operands(buffers: &mut Self::Buffers) -> Operands<'_>;
+    fn lend<'a>(buffers: &'a mut Self::Buffers, to: &mut Operands<'a>);
 }
 
 /// There are none.
@@ -84,8 +104,8 @@ impl Roles for NoData {
     type Buffers = ();
 
     #[inline]
-    fn operands((): &mut ()) -> Operands<'_> {
-        Operands::new::<[u8; 0]>(&[0_u8; 0], &mut [])
+    fn lend<'a>((): &'a mut (), to: &mut Operands<'a>) {
+        to.set::<[u8; 0]>(&[0_u8; 0], &mut []);
     }
 }
 
@@ -93,8 +113,8 @@ impl<B: BufferMut> Roles for InPlace<B> {
     type Buffers = B;
 
     #[inline]
-    fn operands(data: &mut B) -> Operands<'_> {
-        Operands::new(&[0_u8; 0], data)
+    fn lend<'a>(data: &'a mut B, to: &mut Operands<'a>) {
+        to.set(&[0_u8; 0], data);
     }
 }
 
@@ -102,8 +122,8 @@ impl<I: Buffer, O: BufferMut> Roles for Separate<I, O> {
     type Buffers = (I, O);
 
     #[inline]
-    fn operands((input, output): &mut (I, O)) -> Operands<'_> {
-        Operands::new(input, output)
+    fn lend<'a>((input, output): &'a mut (I, O), to: &mut Operands<'a>) {
+        to.set(input, output);
     }
 }
 
@@ -169,18 +189,22 @@ impl<B: Roles, P: Plan, C: Combine> Collective for Described<B, P, C> {
 
 impl<B: Roles, P: Plan, C: Combine> Operation for Described<B, P, C> {
     #[inline]
-    fn call(&self) -> Call {
-        self.call
+    fn call(&self) -> &Call {
+        &self.call
     }
 
     #[inline]
     fn plan(&mut self, group: Group<'_>, schedule: &mut Schedule) -> Result<()> {
-        let shape = B::operands(&mut self.buffers).shape();
-        (self.plan)(&mut Builder::new(schedule, group, shape))
+        let mut operands = Operands::none();
+        B::lend(&mut self.buffers, &mut operands);
+        (self.plan)(&mut Builder::new(schedule, group, operands.shape()))
     }
 
     #[inline]
-    fn operands(&mut self) -> (Operands<'_>, &dyn Combine) {
-        (B::operands(&mut self.buffers), &self.combine)
+    fn lend<'a>(&'a mut self, to: &mut Operands<'a>) {
+        let plan: fn(&mut Self, Group<'_>, &mut Schedule) -> Result<()> = Self::plan;
+        to.planner = NonZero::new(plan as usize).filter(|_| size_of::<P>() == 0).map(Planner);
+        to.reduction = &self.combine;
+        B::lend(&mut self.buffers, to);
     }
 }

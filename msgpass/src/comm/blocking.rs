@@ -40,6 +40,7 @@ impl Comm {
     /// Sends one value, as a message of one element.
     #[inline]
     #[track_caller]
+    #[doc(alias = "MPI_Send")]
     pub fn send_one<T: Pod>(&self, to: impl Into<Rank>, tag: Tag, value: T) -> Result<()> {
         self.send(to, tag, &[value])
     }
@@ -88,6 +89,7 @@ impl Comm {
     /// As [`recv`](Self::recv), for a message that must fill `buffer`. A shorter one is an error
     /// too, and stays queued.
     #[track_caller]
+    #[doc(alias = "MPI_Recv")]
     pub fn recv_exact(
         &self,
         from: impl Into<Source>,
@@ -120,6 +122,7 @@ impl Comm {
     /// # Ok::<_, farside_msgpass::Error>(())
     /// ```
     #[track_caller]
+    #[doc(alias = "MPI_Recv")]
     pub fn recv_one<T: Pod>(
         &self,
         from: impl Into<Source>,

@@ -104,12 +104,14 @@ impl Comm {
 
     /// Our rank.
     #[inline]
+    #[doc(alias = "MPI_Comm_rank")]
     pub fn rank(&self) -> Rank {
         self.communicator.rank
     }
 
     /// The number of ranks.
     #[inline]
+    #[doc(alias = "MPI_Comm_size")]
     pub fn size(&self) -> u32 {
         self.communicator.size()
     }

@@ -48,8 +48,10 @@ enum Runs<'a, B> {
 /// What passes to and fro between a request and its owner.
 struct Cycle<'a, T> {
     phase: Phase<'a, T>,
-    start: Box<dyn Fn(&'a Comm, T) -> Result<Request<'a, T>, Failed<T>> + Send>,
+    start: Box<Start<'a, T>>,
 }
+
+type Start<'a, T> = dyn Fn(&'a Comm, T) -> Result<Request<'a, T>, Failed<T>> + Send;
 
 enum Phase<'a, T> {
     Idle(T),

@@ -40,11 +40,13 @@ pub struct Request<'a, B> {
     held: Held<B>,
 }
 
+/// Its variants line up word for word, so that it can live in registers.
+#[repr(usize)]
 enum Held<B> {
-    Receiving(RequestId, Aliased<B>, Option<HandOver<B>>),
-    Sending(RequestId, Aliased<B>, Option<HandOver<B>>),
+    Receiving(Aliased<B>, Option<HandOver<B>>, RequestId),
+    Sending(Aliased<B>, Option<HandOver<B>>, RequestId),
     /// It was complete at once.
-    Complete(Status, Aliased<B>),
+    Complete(Aliased<B>, Status),
     /// Its execution has the buffers.
     Collective {
         id: RequestId,
@@ -121,7 +123,7 @@ impl<'a, B> Request<'a, B> {
         let status = comm.communicator.sent(tag, buffer.get_mut().data(Seal).len());
         let Some(envelope) = comm.communicator.envelope(to, Topic::Tag(tag)) else {
             return match comm.communicator.to_nobody(to) {
-                Ok(()) => Ok(Self { comm, held: Held::Complete(status, buffer) }),
+                Ok(()) => Ok(Self { comm, held: Held::Complete(buffer, status) }),
                 Err(error) => Err(fail(error, Some(buffer.into_inner()))),
             };
         };
@@ -133,7 +135,7 @@ impl<'a, B> Request<'a, B> {
         if kind == Kind::Send
             && protocol.try_send_eager(transports, envelope, &buffer.get_mut().data(Seal))
         {
-            return Ok(Self { comm, held: Held::Complete(status, buffer) });
+            return Ok(Self { comm, held: Held::Complete(buffer, status) });
         }
         if let Err(error) = engine.check_open(envelope.member()) {
             return Err(fail(error, Some(buffer.into_inner())));
@@ -142,7 +144,10 @@ impl<'a, B> Request<'a, B> {
         let data = unsafe { buffer.get_mut().data(Seal).extend() };
         let id = engine.protocol.send((kind, envelope), data, site);
         on_start(&engine, id);
-        Ok(Self::flushed(comm, Held::Sending(id, buffer, hand_over), &mut engine))
+        // If a transport panics in the flush, the request's drop sees to its buffer.
+        let request = Self { comm, held: Held::Sending(buffer, hand_over, id) };
+        engine.flush();
+        Ok(request)
     }
 
     #[inline(always)]
@@ -197,7 +202,7 @@ impl<'a, B> Request<'a, B> {
         let mut buffer = Aliased::new(buffer);
         let Some(pattern) = comm.communicator.pattern(from, tag) else {
             return match comm.communicator.from_nobody(from, tag) {
-                Ok(it) => Ok(Self { comm, held: Held::Complete(it, buffer) }),
+                Ok(it) => Ok(Self { comm, held: Held::Complete(buffer, it) }),
                 Err(error) => Err(fail(error, Some(buffer.into_inner()))),
             };
         };
@@ -210,10 +215,12 @@ impl<'a, B> Request<'a, B> {
         let data: Data<'static> = unsafe { buffer.get_mut().data_mut(Seal).extend() };
         let (id, posting) = engine.protocol.post((kind, pattern), data, site);
         on_start(&engine, id);
+        // If a transport panics in the flush, the request's drop sees to its buffer.
+        let request = Self { comm, held: Held::Receiving(buffer, hand_over, id) };
         if posting == Posting::Matched {
-            return Ok(Self::flushed(comm, Held::Receiving(id, buffer, hand_over), &mut engine));
+            engine.flush();
         }
-        Ok(Self { comm, held: Held::Receiving(id, buffer, hand_over) })
+        Ok(request)
     }
 
     #[inline]
@@ -252,14 +259,6 @@ impl<'a, B> Request<'a, B> {
         engine.launch(id);
         Ok(request)
     }
-
-    /// If a transport panics in this, the request's drop sees to its buffer.
-    #[inline(never)]
-    fn flushed(comm: &'a Comm, held: Held<B>, engine: &mut Engine) -> Self {
-        let request = Self { comm, held };
-        engine.flush();
-        request
-    }
 }
 
 impl<'a> Request<'a, Box<Execution>> {
@@ -287,7 +286,7 @@ impl<B> Request<'_, B> {
     pub fn test(&self) -> Result<bool> {
         let Some(id) = self.id() else { return Ok(true) };
         let mut engine = self.comm.lock()?;
-        let moved = engine.steps();
+        let moved = engine.progress();
         Ok(engine.is_over(id, moved))
     }
 
@@ -319,23 +318,23 @@ impl<B> Request<'_, B> {
         // Taken apart, so that it stays in registers. A panic meanwhile leaks the buffer.
         let mut parts = ManuallyDrop::new(self);
         let comm = parts.comm;
-        let status = match parts.held {
-            Held::Complete(status, _) => Some(Ok(status)),
-            Held::Receiving(id, ..) => {
+        let held = match mem::replace(&mut parts.held, Held::Released) {
+            Held::Complete(buffer, status) => return Ok((buffer.into_inner(), status)),
+            Held::Receiving(buffer, hand_over, id) => {
+                let buffer = ManuallyDrop::new(buffer);
                 let receipt = comm.endpoint.raw.try_collect(id);
-                receipt.map(|receipt| comm.communicator.received(receipt))
-            }
-            _ => None,
-        };
-        match (status, mem::replace(&mut parts.held, Held::Released)) {
-            (Some(status), Held::Complete(_, buffer) | Held::Receiving(_, buffer, _)) => {
-                match status {
-                    Ok(status) => Ok((buffer.into_inner(), status)),
-                    Err(error) => Err(fail(error, Some(buffer.into_inner()))),
+                let buffer = ManuallyDrop::into_inner(buffer);
+                if let Some(receipt) = receipt {
+                    return match comm.communicator.received(receipt) {
+                        Ok(status) => Ok((buffer.into_inner(), status)),
+                        Err(error) => Err(fail(error, Some(buffer.into_inner()))),
+                    };
                 }
+                Held::Receiving(buffer, hand_over, id)
             }
-            (_, held) => Self { comm, held }.wait_slowly(None, fail),
-        }
+            held => held,
+        };
+        Self { comm, held }.wait_slowly(None, fail)
     }
 
     #[inline(never)]
@@ -381,7 +380,7 @@ impl<B> Request<'_, B> {
     #[inline(always)]
     pub(super) fn id(&self) -> Option<RequestId> {
         match self.held {
-            Held::Receiving(id, ..) | Held::Sending(id, ..) | Held::Collective { id, .. } => {
+            Held::Receiving(.., id) | Held::Sending(.., id) | Held::Collective { id, .. } => {
                 Some(id)
             }
             Held::Complete(..) | Held::Released => None,
@@ -398,14 +397,14 @@ impl<B> Request<'_, B> {
         let communicator = &*self.comm.communicator;
         let sent = |it: Receipt| communicator.sent(it.envelope.tag(), it.length);
         let status = match self.held {
-            Held::Complete(status, _) => Ok(status),
-            Held::Receiving(id, ..) => engine.outcome(id).and_then(|it| communicator.received(it)),
-            Held::Sending(id, ..) | Held::Collective { id, .. } => engine.outcome(id).map(sent),
+            Held::Complete(_, status) => Ok(status),
+            Held::Receiving(.., id) => engine.outcome(id).and_then(|it| communicator.received(it)),
+            Held::Sending(.., id) | Held::Collective { id, .. } => engine.outcome(id).map(sent),
             Held::Released => unreachable!("a request is concluded once"),
         };
         let status = status.map_err(|error| fail(error, self.withdraw(engine)))?;
         let buffer = match mem::replace(&mut self.held, Held::Released) {
-            Held::Receiving(id, buffer, _) | Held::Sending(id, buffer, _) => {
+            Held::Receiving(buffer, _, id) | Held::Sending(buffer, _, id) => {
                 engine.release_complete(id);
                 buffer.into_inner()
             }
@@ -425,15 +424,15 @@ impl<B> Held<B> {
     /// It must be given the engine that it was started on.
     fn withdraw(self, engine: &mut Engine) -> Option<B> {
         match self {
-            Self::Receiving(id, buffer, Some(hand_over)) if engine.protocol.is_exposed(id) => {
+            Self::Receiving(buffer, Some(hand_over), id) if engine.protocol.is_exposed(id) => {
                 engine.withdraw(id, Some(hand_over(buffer)));
                 None
             }
-            Self::Receiving(id, buffer, _) | Self::Sending(id, buffer, _) => {
+            Self::Receiving(buffer, _, id) | Self::Sending(buffer, _, id) => {
                 engine.withdraw(id, None);
                 Some(buffer.into_inner())
             }
-            Self::Complete(_, buffer) => Some(buffer.into_inner()),
+            Self::Complete(buffer, _) => Some(buffer.into_inner()),
             Self::Collective { id, finish, .. } => {
                 let execution = engine.take_execution(id);
                 // SAFETY: it is the execution that this request was started with.
@@ -456,8 +455,8 @@ impl<B> Drop for Request<'_, B> {
         }
 
         match mem::replace(&mut self.held, Held::Released) {
-            Held::Receiving(id, buffer, Some(hand_over))
-            | Held::Sending(id, buffer, Some(hand_over)) => {
+            Held::Receiving(buffer, Some(hand_over), id)
+            | Held::Sending(buffer, Some(hand_over), id) => {
                 abandon(self.comm, id, Some(hand_over(buffer)));
             }
             Held::Collective { id, is_scoped: false, .. } => abandon(self.comm, id, None),

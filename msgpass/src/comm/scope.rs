@@ -200,7 +200,11 @@ impl<'scope> Scope<'scope, '_> {
         #[cold]
         #[inline(never)]
         fn make_room(started: &mut SmallVec<[RequestId; 16]>, engine: &Engine) {
-            started.retain(|id| engine.protocol.request(*id).is_some());
+            /// So few are not worth a look for those that are released.
+            const FEW: usize = 128;
+            if started.len() > FEW {
+                started.retain(|id| engine.protocol.request(*id).is_some());
+            }
             started.reserve(started.len());
         }
 

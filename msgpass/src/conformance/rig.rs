@@ -30,6 +30,8 @@ pub(super) struct Rig {
     pub(super) limit: usize,
     /// Whether frames are submitted through `try_send_with`.
     pub(super) packs: bool,
+    /// Whether the last of the others was offered to `try_send_at_once` first. Every second one is.
+    tries_at_once: bool,
 }
 
 type Answer = Result<Attempt, TransportError>;
@@ -44,7 +46,16 @@ enum Polled {
 impl Rig {
     pub(super) fn new(kit: Kit, watch: Watch) -> Self {
         let (stations, ledger, transfers) = Default::default();
-        Self { kit, watch, stations, ledger, transfers, limit: LONGEST, packs: false }
+        Self {
+            kit,
+            watch,
+            stations,
+            ledger,
+            transfers,
+            limit: LONGEST,
+            packs: false,
+            tries_at_once: false,
+        }
     }
 
     pub(super) fn start(
@@ -171,7 +182,13 @@ impl Rig {
         let mut copies: Vec<_> =
             lengths.iter().map(|&n| frame.split_off(..n).unwrap_or_default().to_vec()).collect();
         let parts: Vec<_> = copies.iter().map(Vec::as_slice).collect();
-        let answer = self.call(lane, "try_send", |transport, to| transport.try_send(to, &parts));
+        self.tries_at_once = !self.tries_at_once;
+        let is_taken = self.tries_at_once
+            && self.call(lane, "try_send_at_once", |it, to| it.try_send_at_once(to, &parts));
+        let answer = match is_taken {
+            true => Ok(Attempt::Taken),
+            false => self.call(lane, "try_send", |transport, to| transport.try_send(to, &parts)),
+        };
         copies.iter_mut().for_each(|copy| copy.fill(0));
         std::hint::black_box(copies);
         answer

@@ -15,7 +15,7 @@ use crate::data::{Data, Element};
 
 #[derive(Debug)]
 pub(super) struct Contexts {
-    open: FxHashMap<Context, Open>,
+    open: Table,
     newest: Context,
     /// The messages that are queued in all of them.
     messages: usize,
@@ -23,6 +23,51 @@ pub(super) struct Contexts {
     is_leaving: bool,
     /// Until some collective fails at a peer, none need look for that.
     has_had_an_abort: bool,
+}
+
+/// One context is kept out of the map, so a program that uses one at a time never hashes.
+#[derive(Debug, Default)]
+struct Table {
+    hot: Option<(Context, Box<Open>)>,
+    cold: FxHashMap<Context, Box<Open>>,
+}
+
+impl Table {
+    fn get(&self, context: Context) -> Option<&Open> {
+        match &self.hot {
+            Some((hot, open)) if *hot == context => Some(open),
+            _ => self.cold.get(&context).map(|open| &**open),
+        }
+    }
+
+    #[inline(always)]
+    fn get_mut(&mut self, context: Context) -> Option<&mut Open> {
+        if self.hot.as_ref().is_none_or(|(hot, _)| *hot != context) {
+            self.swap_in(context)?;
+        }
+        self.hot.as_mut().map(|(_, open)| &mut **open)
+    }
+
+    #[inline(never)]
+    fn swap_in(&mut self, context: Context) -> Option<()> {
+        let entry = self.cold.remove_entry(&context)?;
+        self.cold.extend(self.hot.replace(entry));
+        Some(())
+    }
+
+    fn open(&mut self, context: Context) {
+        self.cold.insert(context, Box::default());
+    }
+
+    fn remove(&mut self, context: Context) -> Option<Open> {
+        self.get_mut(context)?;
+        self.hot.take().map(|(_, open)| *open)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (Context, &Open)> {
+        let cold = self.cold.iter().map(|(context, open)| (*context, &**open));
+        self.hot.iter().map(|(context, open)| (*context, &**open)).chain(cold)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -54,7 +99,8 @@ const OPEN: &str = "a context is open while it holds a message";
 
 impl Contexts {
     pub(super) fn new() -> Self {
-        let open = [(Context::FIRST, Open::default())].into_iter().collect();
+        let mut open = Table::default();
+        open.open(Context::FIRST);
         Self {
             open,
             newest: Context::FIRST,
@@ -70,9 +116,10 @@ impl Contexts {
     }
 
     /// Gives the message back if no receive for it can be posted any more.
+    #[inline(always)]
     pub(super) fn enqueue(&mut self, message: Message) -> Result<Position, Message> {
         let Receipt { envelope, order, .. } = message.receipt;
-        match (self.open.get_mut(&envelope.context()), envelope.topic()) {
+        match (self.open.get_mut(envelope.context()), envelope.topic()) {
             (Some(open), Topic::Round(round)) if open.is_over(round.sequence) => Err(message),
             (Some(open), _) => {
                 self.messages += 1;
@@ -83,24 +130,26 @@ impl Contexts {
     }
 
     /// The earliest message that the pattern accepts.
+    #[inline(always)]
     pub(super) fn first(&mut self, it: Pattern) -> Option<(&mut Unexpected<Message>, Position)> {
-        let queue = &mut self.open.get_mut(&it.context())?.queue;
+        let queue = &mut self.open.get_mut(it.context())?.queue;
         queue.first(it).map(|position| (queue, position))
     }
 
     pub(super) fn get_mut(&mut self, context: Context, position: Position) -> &mut Message {
-        self.open.get_mut(&context).expect(OPEN).queue.get_mut(position)
+        self.open.get_mut(context).expect(OPEN).queue.get_mut(position)
     }
 
+    #[inline(always)]
     pub(super) fn remove(&mut self, context: Context, position: Position) -> Message {
         self.messages -= 1;
-        self.open.get_mut(&context).expect(OPEN).queue.remove(position)
+        self.open.get_mut(context).expect(OPEN).queue.remove(position)
     }
 
     /// If a flood has left its queue sparse, shrinks it. Gives the arriving messages that have moved.
     #[inline]
     pub(super) fn compact(&mut self, context: Context) -> Vec<(Position, Member, Transfer)> {
-        let queue = &mut self.open.get_mut(&context).expect(OPEN).queue;
+        let queue = &mut self.open.get_mut(context).expect(OPEN).queue;
         let arriving = |(position, message): (_, &Message)| match message.body {
             Body::Arriving(transfer) => {
                 Some((position, message.receipt.envelope.member(), transfer))
@@ -112,7 +161,7 @@ impl Contexts {
 
     /// In no particular order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (Position, &Message)> {
-        self.open.values().flat_map(|open| open.queue.iter())
+        self.open.iter().flat_map(|(_, open)| open.queue.iter())
     }
 
     /// Gives the collective's request, if it has one.
@@ -122,7 +171,7 @@ impl Contexts {
         from: Member,
         why: &[u8],
     ) -> Option<RequestId> {
-        let open = self.open.get_mut(&context).filter(|open| !open.is_over(sequence))?;
+        let open = self.open.get_mut(context).filter(|open| !open.is_over(sequence))?;
         let lines: Vec<_> = String::from_utf8_lossy(why).split('\n').map(printable).collect();
         open.aborted.entry(sequence).or_insert((from, lines.join("\n")));
         self.has_had_an_abort = true;
@@ -148,14 +197,14 @@ impl Protocol {
     pub(crate) fn open_context(&mut self) -> Option<Context> {
         let contexts = &mut self.contexts;
         contexts.newest = Some(Context(contexts.newest.0 + 1)).filter(|&c| c <= Context::LAST)?;
-        contexts.open.insert(contexts.newest, Open::default());
+        contexts.open.open(contexts.newest);
         Some(contexts.newest)
     }
 
     /// Drops the messages for a communicator, now and from now on.
     pub(crate) fn close_context(&mut self, context: Context) {
         if !self.contexts.is_leaving
-            && let Some(open) = self.contexts.open.remove(&context)
+            && let Some(open) = self.contexts.open.remove(context)
         {
             self.discard_all(open);
         }
@@ -166,7 +215,8 @@ impl Protocol {
     }
 
     pub(crate) fn close_every_context(&mut self) {
-        std::mem::take(&mut self.contexts.open).into_values().for_each(|it| self.discard_all(it));
+        let Table { hot, cold } = std::mem::take(&mut self.contexts.open);
+        hot.into_iter().chain(cold).for_each(|(_, open)| self.discard_all(*open));
     }
 
     fn discard_all(&mut self, open: Open) {
@@ -177,13 +227,13 @@ impl Protocol {
     /// The number that the next collective will have.
     pub(crate) fn next_round(&self, context: Context) -> u32 {
         let next = |open: &Open| open.oldest.wrapping_add(open.running.len() as u32);
-        self.contexts.open.get(&context).map_or(0, next)
+        self.contexts.open.get(context).map_or(0, next)
     }
 
     /// Numbers a collective. Its messages are kept until it [ends](Self::end_round).
     #[inline]
     pub(crate) fn start_round(&mut self, context: Context, request: Option<RequestId>) -> u32 {
-        self.contexts.open.get_mut(&context).map_or(0, |open| {
+        self.contexts.open.get_mut(context).map_or(0, |open| {
             open.running.push_back(Progress::Running(request));
             open.oldest.wrapping_add(open.running.len() as u32 - 1)
         })
@@ -191,9 +241,14 @@ impl Protocol {
 
     #[inline]
     pub(crate) fn end_round(&mut self, context: Context, sequence: u32) {
-        let Some(open) = self.contexts.open.get_mut(&context) else { return };
+        let Some(open) = self.contexts.open.get_mut(context) else { return };
         if !open.aborted.is_empty() {
             open.aborted.remove(&sequence);
+        }
+        if sequence == open.oldest && open.running.len() == 1 {
+            open.running.clear();
+            open.oldest = sequence.wrapping_add(1);
+            return;
         }
         if let Some(progress) = open.running.get_mut(sequence.wrapping_sub(open.oldest) as usize) {
             *progress = Progress::Over;
@@ -228,8 +283,13 @@ impl Protocol {
     /// Where and why a collective has failed, if a peer has said so.
     #[inline(always)]
     pub(crate) fn aborted(&self, context: Context, sequence: u32) -> Option<&(Member, String)> {
-        let find = || self.contexts.open.get(&context)?.aborted.get(&sequence);
-        if self.contexts.has_had_an_abort { find() } else { None }
+        if self.contexts.has_had_an_abort { self.find_abort(context, sequence) } else { None }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_abort(&self, context: Context, sequence: u32) -> Option<&(Member, String)> {
+        self.contexts.open.get(context)?.aborted.get(&sequence)
     }
 
     /// The sender and the type of a queued message of a collective whose elements are not `ours`.
@@ -240,7 +300,7 @@ impl Protocol {
         ours: Element,
     ) -> Option<(Member, Element)> {
         let round = envelope_of(context, sequence);
-        let mut queued = self.contexts.open.get(&context)?.queue.line(round).map(|it| it.receipt);
+        let mut queued = self.contexts.open.get(context)?.queue.line(round).map(|it| it.receipt);
         // The tag of a collective's envelope is its sequence number.
         let other =
             queued.find(|it| it.envelope.tag() == round.tag() && !it.element.agrees_with(ours))?;
@@ -255,9 +315,9 @@ impl Protocol {
 
     pub(crate) fn end_collective(&mut self, id: RequestId, has_succeeded: bool) {
         if has_succeeded {
-            self.complete(id.slot())
+            self.complete(id.slot());
         } else {
-            self.fail(id.slot(), Failure::Collective)
+            self.fail(id.slot(), Failure::Collective);
         }
     }
 

@@ -49,6 +49,22 @@ impl Credit {
         Some(Self { messages, bytes: self.bytes.checked_sub(cost.bytes)? })
     }
 
+    /// Takes off a cost in any case. If it was not covered, a [`refund`](Self::refund) must follow.
+    #[inline(always)]
+    pub(super) fn overdraw(&mut self, cost: Self) -> bool {
+        let (messages, bytes);
+        (self.messages, messages) = self.messages.overflowing_sub(cost.messages);
+        (self.bytes, bytes) = self.bytes.overflowing_sub(cost.bytes);
+        !(messages || bytes)
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn refund(&mut self, cost: Self) {
+        self.messages = self.messages.wrapping_add(cost.messages);
+        self.bytes = self.bytes.wrapping_add(cost.bytes);
+    }
+
     #[inline(always)]
     pub(super) fn covers(self, cost: Self) -> bool {
         self.less(cost).is_some()

@@ -7,17 +7,17 @@ use std::fmt::Display;
 
 use super::credit::{Credit, Lane};
 use super::envelope::{CLASS, COLLECTIVE, Envelope, Member, Pattern, REPLY, TAGGED};
-use super::frame::{EAGER, FORM, Header, first_word};
-use super::request::{Kind, Owner, Receipt, Request, RequestId, Site, State};
+use super::frame::{EAGER, FORM, TRUNCATED, first_word};
+use super::request::{Kind, Owner, Receipt, RequestId, Site, State};
 use super::session::Connection;
 use super::{Context, Protocol, Topic, TransportIndex, Transports};
-use crate::data::{Data, Element};
+use crate::data::{Data, Element, unusual};
 use crate::transport::{Bulk, Event, Token, TransportError};
 use crate::{HandlerId, Peer};
 
 /// Any transport, with the code of this file compiled for it.
 pub(crate) trait Port: Bulk {
-    /// False if it is busy, or has failed.
+    /// False if it is busy, or has failed. The caller counts the frame.
     fn send_short(&mut self, to: &mut Connection, header: u64, payload: &[u8]) -> bool;
 
     /// The same for a collective, whose header has a second word.
@@ -52,14 +52,14 @@ pub(crate) enum Trouble {
 
 impl<T: Bulk> Port for T {
     fn send_short(&mut self, to: &mut Connection, header: u64, payload: &[u8]) -> bool {
-        let attempt = self.try_send(to.peer, &[&header.to_le_bytes(), payload]);
-        to.note(attempt)
+        self.try_send_at_once(to.peer, &[&header.to_le_bytes(), payload])
+            || send_short_anyhow(self, to, header, payload)
     }
 
     fn send_signed(&mut self, to: &mut Connection, header: (u64, u32), payload: &[u8]) -> bool {
-        let header = [header.0, header.1.into()].map(u64::to_le_bytes);
-        let attempt = self.try_send(to.peer, &[header.as_flattened(), payload]);
-        to.note(attempt)
+        let words = [header.0, header.1.into()].map(u64::to_le_bytes);
+        self.try_send_at_once(to.peer, &[words.as_flattened(), payload])
+            || send_signed_anyhow(self, to, header, payload)
     }
 
     fn deliver(
@@ -86,6 +86,8 @@ impl<T: Bulk> Port for T {
                 None if polls <= 1 => return Delivery::Nothing,
                 None => {
                     polls -= 1;
+                    // A line that is polled less often is less often taken from its writer too soon.
+                    std::hint::spin_loop();
                     continue;
                 }
             };
@@ -98,7 +100,14 @@ impl<T: Bulk> Port for T {
             };
             let word = u64::from_le_bytes(header);
             if word & (FORM | CLASS) != EAGER | TAGGED {
-                return protocol.deliver_any(from, frame, active);
+                return match (word & FORM, word & CLASS) {
+                    (EAGER, COLLECTIVE) => protocol.deliver_signed(from, word, payload),
+                    (EAGER, _) => {
+                        active.fill(Envelope::from_header(from, word, 0), payload);
+                        Delivery::Active
+                    }
+                    _ => protocol.deliver_any(from, frame, active),
+                };
             }
             let (envelope, element) =
                 (Envelope::tagged(from, word), Element::from_bits(word as u8));
@@ -109,6 +118,24 @@ impl<T: Bulk> Port for T {
             }
         }
     }
+}
+
+#[inline(never)]
+fn send_short_anyhow(it: &mut impl Bulk, to: &mut Connection, header: u64, payload: &[u8]) -> bool {
+    let attempt = it.try_send(to.peer, &[&header.to_le_bytes(), payload]);
+    to.is_taken(attempt)
+}
+
+#[inline(never)]
+fn send_signed_anyhow(
+    it: &mut impl Bulk,
+    to: &mut Connection,
+    header: (u64, u32),
+    payload: &[u8],
+) -> bool {
+    let words = [header.0, header.1.into()].map(u64::to_le_bytes);
+    let attempt = it.try_send(to.peer, &[words.as_flattened(), payload]);
+    to.is_taken(attempt)
 }
 
 /// Whether a new receive found its message waiting. If so, a flush must follow.
@@ -136,19 +163,18 @@ impl Protocol {
         if data.len() >= session.connection.short {
             return false;
         }
+        let Some(payload) = data.bytes(0..data.len()) else { return false };
         let credit = &mut session.lanes[lane as usize].credit;
-        let (Some(rest), Some(payload)) = (credit.less(cost), data.bytes(0..data.len())) else {
-            return false;
-        };
         let (to, header) = (&mut session.connection, first_word(EAGER, envelope, data.element()));
-        let transport = &mut transports[to.transport];
-        *credit = rest;
-        let is_sent = match envelope.class() {
-            COLLECTIVE => transport.send_signed(to, (header, envelope.signature()), payload),
-            _ => transport.send_short(to, header, payload),
-        };
-        if !is_sent {
-            *credit = credit.plus(cost);
+        let is_sent = credit.overdraw(cost)
+            && match (envelope.class(), &mut transports[to.transport]) {
+                (COLLECTIVE, port) => port.send_signed(to, (header, envelope.signature()), payload),
+                (_, port) => port.send_short(to, header, payload),
+            };
+        if is_sent {
+            to.counters.frames_sent.add(1);
+        } else {
+            credit.refund(cost);
         }
         is_sent
     }
@@ -175,10 +201,13 @@ impl Protocol {
         data: Data<'static>,
         site: Site,
     ) -> (RequestId, Posting) {
-        if self.contexts.has_messages() || self.requests.is_full() {
-            return self.post_anyhow((kind, pattern), data, site);
-        }
         let id = self.requests.insert((kind, pattern), data, self.order.advance(), site);
+        if self.contexts.has_messages() {
+            unusual();
+            if self.take_queued(id.slot()) {
+                return (id, Posting::Matched);
+            }
+        }
         self.posted.push(&mut self.requests, id.slot());
         (id, Posting::Waits)
     }
@@ -187,36 +216,38 @@ impl Protocol {
     #[inline(always)]
     fn receive_eager(&mut self, envelope: Envelope, element: Element, payload: &[u8]) {
         let (length, lane) = (payload.len(), Lane::of(envelope));
-        let holds = |receive: &Request| receive.holds(length, element);
-        let Some((slot, receive)) = self.posted.take_first(&mut self.requests, envelope, holds)
-        else {
-            return self.match_or_queue((envelope, element), payload);
-        };
-        receive.data.unpack(0, payload);
-        receive.note(Receipt { envelope, element, length, order: self.order.advance() });
-        receive.state = State::Complete;
-        self.outcomes += 1;
-        if receive.owner != Owner::CALLER {
-            self.tell_owner(slot);
+        if let Some((slot, receive)) = self.posted.first_for(&mut self.requests, envelope)
+            && receive.data.try_fill(payload, element)
+        {
+            self.posted.take_first(receive);
+            (receive.key, receive.order) = (envelope.exactly(), self.order.advance());
+            receive.state = State::Complete;
+            self.outcomes += 1;
+            if receive.owner != Owner::CALLER {
+                self.tell_owner(slot);
+            }
+            return self.sessions.repay(envelope.member(), lane, Credit::eager(lane, length));
         }
-        self.sessions.repay(envelope.member(), lane, Credit::eager(lane, length));
+        unusual();
+        self.match_or_queue(envelope, element, payload);
     }
 
-    /// For a frame that is not a short tagged message.
+    /// For a short message of a collective, whose header has a second word.
+    #[inline(never)]
+    fn deliver_signed(&mut self, from: Member, word: u64, rest: &[u8]) -> Delivery {
+        let Some((&signature, payload)) = rest.split_first_chunk() else {
+            return broken(from, &TRUNCATED);
+        };
+        let signature = u64::from_le_bytes(signature) as u32;
+        let envelope = Envelope::from_header(from, word | COLLECTIVE, signature);
+        self.receive_eager(envelope, Element::from_bits(word as u8), payload);
+        Delivery::Handled
+    }
+
+    /// For a frame that is not a whole message.
     #[inline(never)]
     fn deliver_any(&mut self, from: Member, frame: &[u8], active: &mut ActiveMessage) -> Delivery {
-        let outcome = match Header::decode_eager(from, frame) {
-            Some((envelope, _, payload)) if !envelope.is_matched() => {
-                active.fill(envelope, payload);
-                Ok(true)
-            }
-            Some((envelope, element, payload)) => {
-                self.receive_eager(envelope, element, payload);
-                Ok(false)
-            }
-            None => self.handle_frame(from, frame, active),
-        };
-        match outcome {
+        match self.handle_frame(from, frame, active) {
             Ok(false) => Delivery::Handled,
             Ok(true) => Delivery::Active,
             Err(malformed) => broken(from, &malformed),

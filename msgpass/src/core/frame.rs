@@ -84,6 +84,7 @@ const FIRST_FRAGMENT: u64 = 0x80;
 const REQUEST_TO_SEND: u64 = 0xc0;
 
 const UNKNOWN: Malformed = Malformed("a frame of no known kind");
+pub(super) const TRUNCATED: Malformed = Malformed("a truncated header");
 
 /// The first word of a message's first frame.
 #[inline(always)]
@@ -129,14 +130,6 @@ impl Header {
                 Encoded::start(CRASH, (how == Departure::Exited).into(), node.0)
             }
         }
-    }
-
-    /// The commonest frame, for a caller that leaves the others to [`decode`](Self::decode).
-    #[inline(always)]
-    pub(super) fn decode_eager(from: Member, frame: &[u8]) -> Option<(Envelope, Element, &[u8])> {
-        let mut words = Words(frame);
-        let first = words.next().ok().filter(|first| first & FORM == EAGER)?;
-        Some((words.envelope(from, first).ok()?, Element::from_bits(first as u8), words.0))
     }
 
     /// Splits a frame into its header and its payload.
@@ -201,7 +194,7 @@ struct Words<'a>(&'a [u8]);
 impl Words<'_> {
     #[inline(always)]
     fn next(&mut self) -> Result<u64, Malformed> {
-        let (word, rest) = self.0.split_first_chunk().ok_or(Malformed("a truncated header"))?;
+        let (word, rest) = self.0.split_first_chunk().ok_or(TRUNCATED)?;
         self.0 = rest;
         Ok(u64::from_le_bytes(*word))
     }

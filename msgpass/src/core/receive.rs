@@ -7,7 +7,7 @@ use super::credit::{Credit, Lane};
 use super::frame::{Header, Transfer};
 use super::matching::Position;
 use super::request::{Allocate, Failure, Kind, Receipt, RequestId, Site, Slot, State};
-use super::{Context, Envelope, Pattern, Posting, Protocol};
+use super::{Context, Envelope, Pattern, Protocol};
 use crate::data::{Data, Element};
 
 /// A short message needs no allocation even if it is early.
@@ -49,23 +49,6 @@ impl Cost {
 }
 
 impl Protocol {
-    /// As [`post`](Self::post), where messages are queued or the table has to grow.
-    #[cold]
-    #[inline(never)]
-    pub(super) fn post_anyhow(
-        &mut self,
-        what: (Kind, Pattern),
-        data: Data<'static>,
-        site: Site,
-    ) -> (RequestId, Posting) {
-        let id = self.requests.insert(what, data, self.order.advance(), site);
-        if self.take_queued(id.slot()) {
-            return (id, Posting::Matched);
-        }
-        self.posted.push(&mut self.requests, id.slot());
-        (id, Posting::Waits)
-    }
-
     /// Starts a receive whose buffer is made to fit its message. A flush must follow.
     pub(crate) fn post_allocating(
         &mut self,
@@ -152,7 +135,8 @@ impl Protocol {
     }
 
     /// False if no queued message matches the receive. One that does not fit fails it, and stays.
-    fn take_queued(&mut self, slot: Slot) -> bool {
+    #[inline(never)]
+    pub(super) fn take_queued(&mut self, slot: Slot) -> bool {
         let pattern = self.requests[slot].key;
         let Some((queue, position)) = self.contexts.first(pattern) else { return false };
         let receipt = queue.get_mut(position).receipt;
@@ -164,13 +148,8 @@ impl Protocol {
     }
 
     /// For an eager message that is not simply for the first receive in line.
-    #[cold]
     #[inline(never)]
-    pub(super) fn match_or_queue(
-        &mut self,
-        (envelope, element): (Envelope, Element),
-        payload: &[u8],
-    ) {
+    pub(super) fn match_or_queue(&mut self, envelope: Envelope, element: Element, payload: &[u8]) {
         let receipt =
             Receipt { envelope, element, length: payload.len(), order: self.order.advance() };
         match self.claim(receipt) {
@@ -197,6 +176,7 @@ impl Protocol {
     }
 
     /// Takes the earliest posted receive that the message fits. Those before it fail.
+    #[inline(always)]
     fn claim(&mut self, receipt: Receipt) -> Option<Slot> {
         loop {
             let slot = self.posted.take(&mut self.requests, receipt.envelope)?;
@@ -206,12 +186,14 @@ impl Protocol {
         }
     }
 
+    #[inline(always)]
     fn fit(&mut self, slot: Slot, receipt: Receipt) -> bool {
         let Err(misfit) = self.requests[slot].fit(receipt) else { return true };
         self.fail(slot, Failure::Misfit(receipt, misfit));
         false
     }
 
+    #[inline(always)]
     fn attach(&mut self, slot: Slot, Message { receipt, body }: Message) {
         match body {
             Body::Complete(bytes, cost) => {
@@ -223,6 +205,7 @@ impl Protocol {
         }
     }
 
+    #[inline(always)]
     fn fill(&mut self, slot: Slot, receipt: Receipt, bytes: &[u8]) {
         let receive = &mut self.requests[slot];
         receive.data.unpack(0, bytes);
@@ -230,6 +213,7 @@ impl Protocol {
         self.complete(slot);
     }
 
+    #[inline(always)]
     fn enqueue(&mut self, message: Message) {
         let Receipt { envelope, .. } = message.receipt;
         let transfer = if let Body::Arriving(it) = message.body { Some(it) } else { None };
@@ -242,6 +226,7 @@ impl Protocol {
         }
     }
 
+    #[inline(always)]
     pub(super) fn dequeue(&mut self, context: Context, position: Position) -> Message {
         let message = self.contexts.remove(context, position);
         for (position, from, transfer) in self.contexts.compact(context) {

@@ -1,5 +1,6 @@
 //! A send, a receive or a collective, from its start until its owner releases it.
 
+use std::mem::ManuallyDrop;
 use std::ops::{Index, IndexMut};
 use std::panic::Location;
 
@@ -257,15 +258,6 @@ impl Request {
         self.cold.as_mut()?.rendezvous.as_mut()
     }
 
-    /// Whether a receive's buffer, as it is, takes such a message in one copy.
-    #[inline(always)]
-    pub(super) fn holds(&self, length: usize, element: Element) -> bool {
-        let data = &self.data;
-        (length == data.len() || length < data.len() && data.is_whole(length))
-            && data.element().agrees_with(element)
-            && data.is_contiguous()
-    }
-
     /// Makes a receive ready for a message.
     pub(super) fn fit(&mut self, receipt: Receipt) -> Result<(), Misfit> {
         let Receipt { envelope, element, length, .. } = receipt;
@@ -322,6 +314,8 @@ impl Requests {
         order: Order,
         site: Site,
     ) -> RequestId {
+        // With nothing to drop in a panic, it stays in registers.
+        let data = ManuallyDrop::new(data);
         if self.is_full() {
             self.grow();
         }
@@ -329,14 +323,14 @@ impl Requests {
         let request = &mut self.slots[slot.index()];
         self.free = std::mem::replace(&mut request.next, Slot::NONE);
         // A free slot has nothing to drop.
-        std::mem::forget(std::mem::replace(&mut request.data, data));
+        std::mem::forget(std::mem::replace(&mut request.data, ManuallyDrop::into_inner(data)));
         (request.key, request.order, request.site, request.serial) = (key, order, site, serial);
         (request.owner, request.state, request.kind) = (Owner::CALLER, State::Started, kind);
         RequestId { serial, slot: slot.0 }
     }
 
     #[inline(always)]
-    pub(super) fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.free.index() >= self.slots.len()
     }
 

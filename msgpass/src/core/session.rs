@@ -261,14 +261,15 @@ impl Connection {
     /// Takes note of what the transport did with a frame. True if it took it.
     #[inline(always)]
     pub(super) fn note(&mut self, attempt: Result<Attempt, TransportError>) -> bool {
-        match attempt {
-            Ok(Attempt::Taken) => {
-                self.counters.frames_sent.add(1);
-                true
-            }
-            Ok(Attempt::Busy) => false,
-            Err(error) => self.fail(error),
-        }
+        let is_taken = self.is_taken(attempt);
+        self.counters.frames_sent.add(is_taken.into());
+        is_taken
+    }
+
+    /// The same for a caller that counts the frame.
+    #[inline(always)]
+    pub(super) fn is_taken(&mut self, attempt: Result<Attempt, TransportError>) -> bool {
+        attempt.map_or_else(|error| self.fail(error), Attempt::is_taken)
     }
 
     #[cold]
@@ -319,15 +320,14 @@ impl Sessions {
     ) -> Option<(Member, &Session)> {
         match self.all.get(id.0 as usize) {
             Some(it) if it.connection.origin == Origin::new(index, id) => Some((Member(id.0), it)),
-            _ => self.search_served(index, id),
+            _ => self.search_served(index, id).map(|member| (member, &self[member])),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn search_served(&self, index: TransportIndex, id: NodeId) -> Option<(Member, &Session)> {
-        let found = self.search(id).map(|member| (member, &self[member]));
-        found.filter(|(_, session)| session.connection.origin == Origin::new(index, id))
+    fn search_served(&self, index: TransportIndex, id: NodeId) -> Option<Member> {
+        self.search(id).filter(|&member| self[member].connection.origin == Origin::new(index, id))
     }
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = (Member, &Session)> {
@@ -390,10 +390,8 @@ impl Sessions {
 
     #[inline(always)]
     pub(super) fn repay(&mut self, to: Member, lane: Lane, cost: Credit) {
-        let grace = &mut self[to].lanes[lane as usize].grace;
-        match grace.less(cost) {
-            Some(rest) => *grace = rest,
-            None => self.pay(to, lane, cost),
+        if !self[to].lanes[lane as usize].grace.overdraw(cost) {
+            self.pay(to, lane, cost);
         }
     }
 
@@ -401,7 +399,8 @@ impl Sessions {
     #[inline(never)]
     fn pay(&mut self, to: Member, lane: Lane, last: Credit) {
         let batch = self[to].limits.batch(lane);
-        let left = std::mem::replace(&mut self[to].lanes[lane as usize].grace, batch);
+        let mut left = std::mem::replace(&mut self[to].lanes[lane as usize].grace, batch);
+        left.refund(last);
         let owed = batch.less(left).expect("grace starts at a batch").plus(last);
         self.queue(to, Header::Credit(lane, owed), &[]);
     }

@@ -150,11 +150,11 @@ impl<'a> Data<'a> {
     #[inline(always)]
     pub(crate) unsafe fn part(
         &self,
-        range: Range<usize>,
+        (offset, length): (usize, usize),
         element: Element,
         is_writable: bool,
     ) -> Data<'static> {
-        let (address, length) = (self.address_of(&range), range.len());
+        let address = self.address_of(&(offset..offset.wrapping_add(length)));
         let kind = match self.kind {
             Kind::Ordinary => Kind::Ordinary,
             Kind::Shared(region) => Kind::Shared(region),
@@ -216,10 +216,15 @@ impl<'a> Data<'a> {
         (self.length, self.kind) = (0, Kind::Ordinary);
     }
 
+    /// Panics unless it has those bytes. Of scattered ones, it gives the base.
     #[inline(always)]
     fn address_of(&self, range: &Range<usize>) -> NonNull<u8> {
         assert!(range.start <= range.end && range.end <= self.length);
-        self.address.map_addr(|start| start.saturating_add(range.start))
+        if !self.is_contiguous() {
+            return self.address;
+        }
+        // SAFETY: the range is checked.
+        unsafe { self.address.add(range.start) }
     }
 
     /// `None` unless it is contiguous.
@@ -232,17 +237,21 @@ impl<'a> Data<'a> {
     /// `None` unless it is contiguous.
     #[inline(always)]
     pub(crate) fn into_bytes(self) -> Option<&'a [u8]> {
-        let bytes = NonNull::slice_from_raw_parts(self.address, self.length);
+        if !self.is_contiguous() {
+            return None;
+        }
         // SAFETY: they are borrowed for that long.
-        if self.is_contiguous() { Some(unsafe { bytes.as_ref() }) } else { None }
+        Some(unsafe { NonNull::slice_from_raw_parts(self.address, self.length).as_ref() })
     }
 
     /// `None` unless it is contiguous and writable.
     #[inline(always)]
     pub(crate) fn into_bytes_mut(self) -> Option<&'a mut [u8]> {
-        let mut bytes = NonNull::slice_from_raw_parts(self.address, self.length);
+        if !self.is_contiguous() || self.access != Access::Write {
+            return None;
+        }
         // SAFETY: they are uniquely borrowed for that long, and any bytes make a `Pod`.
-        (self.is_contiguous() && self.access == Access::Write).then(|| unsafe { bytes.as_mut() })
+        Some(unsafe { NonNull::slice_from_raw_parts(self.address, self.length).as_mut() })
     }
 
     /// What to give a bulk transfer. `None` unless it is contiguous.
@@ -290,6 +299,23 @@ impl<'a> Data<'a> {
                 _ => copy_short(from, self.address.add(offset).as_ptr()),
             }
         }
+    }
+
+    /// Takes a whole message, and then describes just that, if it fits as it is and in one copy.
+    #[inline(always)]
+    pub(crate) fn try_fill(&mut self, message: &[u8], element: Element) -> bool {
+        let length = message.len();
+        if !((length == self.length || length < self.length && self.is_whole(length))
+            && self.element.agrees_with(element)
+            && self.is_contiguous()
+            && self.access == Access::Write)
+        {
+            return false;
+        }
+        (self.length, self.element) = (length, element);
+        // SAFETY: as in `unpack`.
+        unsafe { copy_short(message, self.address.as_ptr()) };
+        true
     }
 
     /// A new vector of `length` bytes, which are a whole number of elements, and a borrow of it.

@@ -58,6 +58,10 @@ impl Element {
     /// Whether what was sent as one may be received as the other.
     #[inline(always)]
     pub(crate) fn agrees_with(self, other: Self) -> bool {
-        self == other || self == Self::OPAQUE || other == Self::OPAQUE
+        if self == other {
+            return true;
+        }
+        super::unusual();
+        self == Self::OPAQUE || other == Self::OPAQUE
     }
 }

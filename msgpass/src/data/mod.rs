@@ -19,3 +19,7 @@ pub(crate) use element::Element;
 pub use layout::Layout;
 pub use selection::{Selection, SelectionMut};
 pub use shared::SharedBuffer;
+
+/// Keeps a branch out of the way of the others, and lets what it calls be compiled for speed.
+#[cold]
+pub(crate) fn unusual() {}

@@ -156,7 +156,7 @@ impl Endpoint {
     /// True if anything moved.
     pub fn progress(&self) -> Result<bool> {
         let mut engine = self.raw.lock_to_step()?;
-        let moved = engine.steps();
+        let moved = engine.progress();
         engine.take_fault().map(|()| moved)
     }
 

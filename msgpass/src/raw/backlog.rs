@@ -8,14 +8,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use farside_fabric::internal::progress::WeakBiasedLock;
 
 use super::Engine;
 use crate::core::Envelope;
 
-/// It does not arm the transports, which belong to the waits, and so looks at doubling intervals.
+/// How long a transport may take no frame before short sends stop waiting for it.
+const STUCK: Duration = Duration::from_millis(1);
+/// The thread does not arm the transports, which belong to the waits, and so looks at doubling intervals.
 const FIRST_NAP: Duration = Duration::from_micros(250);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 
@@ -24,6 +26,8 @@ pub(super) struct Backlog {
     pub(super) engine: Option<WeakBiasedLock<Engine>>,
     thread: Option<Thread>,
     is_closed: Arc<AtomicBool>,
+    /// When to look again for sends that are stuck.
+    next_look: Option<Instant>,
     /// Set while that thread steps the engine.
     is_on_its_thread: bool,
     /// The active messages that it has come across.
@@ -53,8 +57,21 @@ fn run_postponed(engine: &mut Engine) {
     engine.backlog.holds_handlers = false;
 }
 
-/// Completes the short sends that are stuck, or with `at_once`, all that wait. True if it did any.
-pub(super) fn start(engine: &mut Engine, at_once: bool) -> bool {
+/// Completes the short sends that wait for a transport. True if there were any.
+pub(super) fn start(engine: &mut Engine) -> bool {
+    copy_sends(engine, true)
+}
+
+/// The same for a caller that keeps polling, and only where a transport has stopped taking frames.
+pub(super) fn start_if_stuck(engine: &mut Engine, now: Instant) -> bool {
+    if !engine.protocol.is_due() || engine.backlog.next_look.is_some_and(|next| now < next) {
+        return false;
+    }
+    engine.backlog.next_look = Some(now + STUCK);
+    copy_sends(engine, false)
+}
+
+fn copy_sends(engine: &mut Engine, at_once: bool) -> bool {
     // With no thread to be had, they go on waiting.
     if !engine.protocol.has_stuck_sends(at_once) || engine.is_closed || !engine.backlog.wake() {
         return false;

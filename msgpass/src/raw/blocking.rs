@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::{Communicator, Engine, Locked, Subject};
 use crate::core::{Allocate, Envelope, Kind, Pattern, Posting, Receipt, RequestId, Site, State};
-use crate::data::{Data, KeepAlive};
+use crate::data::{Aliased, Data, KeepAlive};
 use crate::{Deadline, Result, Status};
 
 /// What a receive needs to make a vector that fits its message.
@@ -22,6 +22,31 @@ impl<E: DerefMut<Target = Engine>> Drop for Borrow<'_, E> {
     #[inline(always)]
     fn drop(&mut self) {
         self.0.withdraw_one(self.1);
+    }
+}
+
+impl Engine {
+    /// Takes one delivery if a receive has no message. A panic withdraws it, and the caller must
+    /// then leak its buffer, unless that is borrowed.
+    #[inline(never)]
+    pub(super) fn poll_for(&mut self, id: RequestId, polls: u32) {
+        struct Interrupted<'e>(&'e mut Engine, RequestId);
+
+        impl Drop for Interrupted<'_> {
+            fn drop(&mut self) {
+                let Self(engine, id) = self;
+                let owns =
+                    engine.protocol.request(*id).map(|it| it.kind) == Some(Kind::OwningReceive);
+                // A buffer that is leaked needs nothing to keep it alive.
+                engine.withdraw(*id, owns.then(|| Aliased::new(()).keep_alive()));
+            }
+        }
+
+        if self.protocol.request(id).is_some_and(|it| it.state() == State::Started) {
+            let guard = Interrupted(self, id);
+            guard.0.poll(polls);
+            std::mem::forget(guard);
+        }
     }
 }
 
@@ -54,14 +79,15 @@ impl Locked<'_> {
                 return communicator.received(receipt);
             }
         }
-        self.receive_later(communicator, (id, posting))
+        self.receive_later(communicator, id, posting)
     }
 
     #[inline(never)]
     fn receive_later(
         mut self,
         on: &Communicator,
-        (id, posting): (RequestId, Posting),
+        id: RequestId,
+        posting: Posting,
     ) -> Result<Status> {
         let borrow = Borrow(&mut self, id);
         match posting {

@@ -107,10 +107,11 @@ impl Communicator {
     /// The status of a receive.
     #[inline(always)]
     pub(crate) fn received(&self, Receipt { envelope, length, .. }: Receipt) -> Result<Status> {
-        match self.rank_of(envelope.member()) {
-            Some(source) => Ok(Status { source, tag: envelope.tag(), bytes: length }),
-            None => Err(self.intruder()),
+        let source = self.ranks[envelope.member().index()];
+        if source == Rank::NOBODY {
+            return Err(self.intruder());
         }
+        Ok(Status { source, tag: envelope.tag(), bytes: length })
     }
 
     /// The status of one of our own sends.

@@ -93,10 +93,19 @@ impl Endpoint {
         self.lock_after(|engine| _ = engine.refresh())
     }
 
-    /// Releases a request if it is complete and has nothing to drop. Gives its message.
+    /// Releases a receive if it is complete in a moment, and has nothing to drop. Gives its message.
+    ///
+    /// If this panics, a buffer that the receive owns must be leaked.
     #[inline(always)]
     pub(crate) fn try_collect(&self, id: RequestId) -> Option<Receipt> {
-        self.engine.borrow_mut_after(|engine| _ = engine.refresh())?.protocol.try_collect(id)
+        let guard = self.engine.borrow_mut_after(|engine| _ = engine.refresh())?;
+        let mut engine = Locked { guard, endpoint: self };
+        if let Some(receipt) = engine.protocol.try_collect(id) {
+            return Some(receipt);
+        }
+        let polls = engine.polls();
+        engine.poll_for(id, polls);
+        engine.protocol.try_collect(id)
     }
 
     /// For a call that begins with a step, and must know if the news in that moved anything.

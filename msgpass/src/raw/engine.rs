@@ -4,7 +4,7 @@
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use farside_fabric::internal::job::{Membership, PeerMap, Settings};
 use farside_fabric::internal::progress::{Poller, Progress, Sleeper, is_only_runnable_thread};
@@ -131,6 +131,21 @@ impl Engine {
         (0..BURST).take_while(|_| self.step(1)).count() > 0
     }
 
+    /// The same for a program that polls, whose short sends must not wait for a rank that computes.
+    pub(crate) fn progress(&mut self) -> bool {
+        self.steps() || self.protocol.is_due() && backlog::start_if_stuck(self, Instant::now())
+    }
+
+    /// As [`steps`](Self::steps), for a call that has just taken in the news.
+    #[inline(always)]
+    pub(super) fn catch_up(&mut self) -> bool {
+        let mut polls = 0;
+        while polls < BURST && self.poll(1) {
+            polls += 1;
+        }
+        polls > 0
+    }
+
     /// Takes in news and one delivery, for which it polls up to so many times. False only if there
     /// is nothing to do until something arrives.
     #[inline(never)]
@@ -177,13 +192,20 @@ impl Engine {
         match self.transports.deliver(&mut self.protocol, &mut self.active, polls) {
             Delivery::Nothing => return false,
             Delivery::Handled => self.board.set_listening(false),
-            Delivery::Active => self.run_handler(),
-            Delivery::Trouble(trouble) => self.handle_trouble(trouble),
+            other => self.act_on(other),
         }
         true
     }
 
     #[inline(never)]
+    fn act_on(&mut self, delivery: Delivery) {
+        match delivery {
+            Delivery::Trouble(trouble) => self.handle_trouble(trouble),
+            _ => self.run_handler(),
+        }
+    }
+
+    #[inline(always)]
     fn run_handler(&mut self) {
         self.board.set_listening(false);
         let Self { handlers, active, protocol, transports, commands, .. } = self;
@@ -264,7 +286,7 @@ impl Engine {
     pub(crate) fn park(&mut self) -> Result<Sleep> {
         self.sleepers.park_event_loop();
         let sleep = self.arm();
-        let moved = self.steps();
+        let moved = self.steps() || backlog::start(self);
         self.take_fault()?;
         match self.obstacle_to_handlers(moved) {
             Some(member) => Err(self.obstructed(member, None)),
@@ -353,7 +375,7 @@ impl Progress for Engine {
 
     fn keep_time(&mut self) -> Sleep {
         // A future's short send waits for room no more than a blocking one does.
-        backlog::start(self, true);
+        backlog::start(self);
         promise::show(self).min(promise::report_stalled(self))
     }
 

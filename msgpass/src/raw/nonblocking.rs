@@ -28,8 +28,14 @@ impl Collectives {
 
     #[inline]
     pub(super) fn recycle(&mut self, mut execution: Box<Execution>) {
-        const KEPT: usize = 4;
         execution.operation = None;
+        self.keep(execution);
+    }
+
+    /// The same for one that has no operation.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, execution: Box<Execution>) {
+        const KEPT: usize = 4;
         if self.spare.len() < KEPT && execution.is_worth_keeping() {
             self.spare.push(execution);
         }
@@ -81,7 +87,7 @@ impl Engine {
         advance(self, id);
         let Some(execution) = self.collectives.started[id.index()].as_ref() else { return };
         if !execution.has_caught_up {
-            let moved = self.steps();
+            let moved = self.catch_up();
             let is_running = self.protocol.request(id).is_some_and(|it| !it.is_over());
             if let Some(execution) =
                 self.collectives.started[id.index()].as_mut().filter(|_| is_running)

@@ -21,11 +21,9 @@ use crate::{Deadline, Error, Result, Sleep};
 pub(super) const QUIET: Duration = Duration::from_millis(10);
 /// When a wait first looks for a deadlock once a member has gone or is going, as one often follows.
 const SOON: Duration = Duration::from_millis(100);
-/// How long a transport may take no frame before short sends stop waiting for it.
-const STUCK: Duration = Duration::from_millis(1);
 /// Polls in a row, when an answer may be on its way: enough for a round trip over shared memory.
-const FIRST_SPIN: u32 = 512;
-const LATER_SPIN: u32 = 128;
+const FIRST_SPIN: u32 = 128;
+const LATER_SPIN: u32 = 48;
 
 /// What a wait is for.
 #[derive(Clone, Copy)]
@@ -72,8 +70,14 @@ impl Locked<'_> {
     /// Polls for as long as an answer takes, unless that would keep anything else waiting.
     #[inline(always)]
     pub(crate) fn spin(&mut self) {
+        let polls = self.polls();
+        self.poll(polls);
+    }
+
+    #[inline(always)]
+    pub(super) fn polls(&self) -> u32 {
         let is_free = may_spin() & !self.guard.is_contended() & !self.protocol.is_due();
-        self.poll(if is_free { FIRST_SPIN } else { 1 });
+        if is_free { FIRST_SPIN } else { 1 }
     }
 
     /// Steps until `check` gives something. It is told whether the last step moved anything.
@@ -107,7 +111,7 @@ pub(super) fn wait<T>(
     subject: Subject<'_>,
     mut check: impl FnMut(&mut Engine, bool) -> Option<T>,
 ) -> Result<T> {
-    let mut waiter = Waiter { engine, signal: None, next_look: None, has_moved: false };
+    let mut waiter = Waiter { engine, signal: None, has_moved: false };
     let outcome = wait_a_while(&mut waiter, deadline, QUIET.into(), |waiter| {
         let moved = waiter.step();
         check(waiter.engine, moved).map_or(moved.into(), Step::Done)
@@ -128,19 +132,12 @@ struct Waiter<'h, H: Hold + ?Sized> {
     engine: &'h mut H,
     /// While it is armed.
     signal: Option<Arc<Signal>>,
-    /// When to look for sends that are stuck.
-    next_look: Option<Instant>,
     has_moved: bool,
 }
 
 impl<H: Hold> Waiter<'_, H> {
     fn erased(&mut self) -> Waiter<'_, dyn Hold + '_> {
-        Waiter {
-            engine: self.engine,
-            signal: None,
-            next_look: self.next_look,
-            has_moved: self.has_moved,
-        }
+        Waiter { engine: self.engine, signal: None, has_moved: self.has_moved }
     }
 }
 
@@ -167,7 +164,7 @@ impl<H: Hold + ?Sized> Sleeper for Waiter<'_, H> {
         self.signal = self.signal.take().or_else(|| self.engine.sleepers.lend_signal());
         self.signal.iter().for_each(|signal| self.engine.sleepers.add(signal));
         // What this completes raises the signal.
-        backlog::start(self.engine, true);
+        backlog::start(self.engine);
         let longest = if self.signal.is_some() { Sleep::UntilWoken } else { Sleep::NAP };
         self.engine.arm().min(longest)
     }
@@ -184,11 +181,7 @@ impl<H: Hold + ?Sized> Sleeper for Waiter<'_, H> {
     }
 
     fn tick(&mut self, now: Instant) -> bool {
-        if !self.engine.protocol.is_due() || now < *self.next_look.get_or_insert(now + STUCK / 2) {
-            return false;
-        }
-        self.next_look = Some(now + STUCK);
-        backlog::start(self.engine, false)
+        backlog::start_if_stuck(self.engine, now)
     }
 
     fn block(&mut self, block: &mut dyn FnMut(&[BorrowedFd<'_>])) {

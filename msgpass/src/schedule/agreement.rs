@@ -8,8 +8,8 @@
 //! An unchecked group compares nothing, and there empty data is short.
 
 use super::blocks::Places;
-use super::seats::Seats;
 use super::tree::Tree;
+use super::virtual_ranks::VirtualRanks;
 use super::{Builder, Check, Span, binomial, bruck_allgather, ring};
 use crate::Rank;
 
@@ -28,14 +28,14 @@ pub(super) fn up_the_tree(builder: &mut Builder, tree: &Tree, length: usize) {
 }
 
 /// Compares with the ranks that recursive doubling meets, in its order.
-pub(super) fn across_seats(builder: &mut Builder, length: usize) {
-    let (rank, seats) = (builder.rank, Seats::new(builder.size));
-    let companion = seats.companion(rank);
+pub(super) fn across_partners(builder: &mut Builder, length: usize) {
+    let (rank, vranks) = (builder.rank, VirtualRanks::new(builder.size));
+    let companion = vranks.companion(rank);
     if companion.is_some_and(|companion| companion < rank) {
         return compare(builder, companion, companion, length);
     }
     compare(builder, None, companion, length);
-    for partner in seats.opposites(rank) {
+    for partner in vranks.opposites(rank) {
         compare(builder, Some(partner), Some(partner), length);
     }
     compare(builder, companion, None, length);

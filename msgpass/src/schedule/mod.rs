@@ -31,11 +31,11 @@ mod rabenseifner;
 mod recursive_doubling;
 mod recursive_halving;
 mod ring;
-mod seats;
 mod step;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod virtual_ranks;
 
 use std::alloc::Layout;
 
@@ -62,9 +62,7 @@ impl Schedule {
     /// The end of the list counts as a [`Step::Wait`].
     #[inline]
     pub(crate) fn steps(&self) -> &[Step] {
-        match &self.steps[..] {
-            [steps @ .., Step::Wait] | steps => steps,
-        }
+        &self.steps
     }
 
     /// The bytes of scratch memory that the steps use.

@@ -54,7 +54,7 @@ pub(crate) fn allreduce(builder: &mut Builder, form: Form) -> Result<()> {
     if is_short(builder, source.length, SHORT_REDUCTION) {
         recursive_doubling::allreduce(builder, source);
     } else {
-        agreement::across_seats(builder, source.length);
+        agreement::across_partners(builder, source.length);
         rabenseifner::allreduce(builder, source);
     }
     Ok(())
@@ -82,7 +82,7 @@ pub(crate) fn reduce_scatter(builder: &mut Builder) -> Result<()> {
     let Builder { size, input: all, output: ours, .. } = *builder;
     let places = Places::even(size, ours.length, all)?;
     if !is_short(builder, ours.length, recursive_halving::piece(size)) {
-        agreement::across_seats(builder, ours.length);
+        agreement::across_partners(builder, ours.length);
     }
     recursive_halving::reduce_scatter(builder, &places);
     Ok(())

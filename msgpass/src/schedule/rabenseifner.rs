@@ -1,25 +1,25 @@
 //! Allreduce of long data: a reduce-scatter on the way in, and an allgather on the way out.
 
 use super::chunks::{CHUNK, chunks};
-use super::seats::Seats;
+use super::virtual_ranks::VirtualRanks;
 use super::{Builder, Span};
 
 pub(super) fn allreduce(builder: &mut Builder, source: Span) {
-    let (rank, seats) = (builder.rank, Seats::new(builder.size));
+    let (rank, vranks) = (builder.rank, VirtualRanks::new(builder.size));
     for chunk in chunks(builder, source.length, CHUNK) {
         let (ours, result) = (source.part(chunk.clone()), builder.output.part(chunk));
-        // The first rank in a seat stands for both.
-        match seats.companion(rank) {
+        // Of two that share a virtual rank, the first stands for both.
+        match vranks.companion(rank) {
             Some(first) if first < rank => {
                 builder.send_and_wait(first, ours);
                 builder.receive_and_wait(first, result);
             }
             Some(second) => {
                 builder.receive_and_reduce(second, ours, result, 0);
-                halve(builder, seats.opposites(rank), result, result);
+                halve(builder, vranks.opposites(rank), result, result);
                 builder.send_and_wait(second, result);
             }
-            None => halve(builder, seats.opposites(rank), ours, result),
+            None => halve(builder, vranks.opposites(rank), ours, result),
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Allreduce of short data: partners swap all that they have, and both combine it.
 
-use super::seats::Seats;
+use super::virtual_ranks::VirtualRanks;
 use super::{Builder, Side, Span};
 
 #[inline]
 pub(super) fn allreduce(builder: &mut Builder, source: Span) {
-    let (rank, data, seats) = (builder.rank, builder.output, Seats::new(builder.size));
-    // The first rank in a seat stands for both.
-    let companion = seats.companion(rank);
+    let (rank, data, vranks) = (builder.rank, builder.output, VirtualRanks::new(builder.size));
+    // Of two that share a virtual rank, the first stands for both.
+    let companion = vranks.companion(rank);
     if let Some(first) = companion.filter(|&companion| companion < rank) {
         builder.send_and_wait(first, source);
         return builder.receive_and_wait(first, data);
@@ -18,7 +18,7 @@ pub(super) fn allreduce(builder: &mut Builder, source: Span) {
     }
 
     let theirs = builder.scratch(0, data.length);
-    for partner in seats.opposites(rank) {
+    for partner in vranks.opposites(rank) {
         builder.send(partner, data);
         builder.receive(partner, theirs);
         if rank < partner {

@@ -1,14 +1,14 @@
-//! Reduce-scatter: partners each take half of the blocks, until a seat has only its own.
+//! Reduce-scatter: partners each take half of the blocks, until a virtual rank has only its own.
 //!
 //! The nearest partner comes first, so that the result has the bits of an allreduce. That partner
-//! takes the blocks of every other seat. So blocks are first copied into *slots*, which are the
-//! seats in bit-reversed order, and there each half is one span.
+//! takes the blocks of every other virtual rank. So blocks are first copied into *slots*, which are the
+//! virtual ranks in bit-reversed order, and there each half is one span.
 
 use std::ops::Range;
 
 use super::blocks::Places;
 use super::chunks::{CHUNK, chunks};
-use super::seats::Seats;
+use super::virtual_ranks::VirtualRanks;
 use super::{Builder, Span};
 
 /// Among many ranks, a shorter piece would cost more in steps than it saves in scratch memory.
@@ -30,12 +30,12 @@ pub(super) fn reduce_scatter(builder: &mut Builder, places: &Places) {
 }
 
 fn pass(builder: &mut Builder, piece_for: impl Fn(u32) -> Span, result: Span) {
-    let (rank, seats) = (builder.rank, Seats::new(builder.size));
-    let seat_in = |slot: u32| slot.reverse_bits().rotate_left(seats.count().ilog2());
+    let (rank, vranks) = (builder.rank, VirtualRanks::new(builder.size));
+    let vrank_in = |slot: u32| slot.reverse_bits().rotate_left(vranks.count().ilog2());
     let pieces_in =
-        |slots: Range<u32>| slots.flat_map(|slot| seats.ranks_in(seat_in(slot))).map(&piece_for);
+        |slots: Range<u32>| slots.flat_map(|slot| vranks.ranks_in(vrank_in(slot))).map(&piece_for);
 
-    let (mut slots, mut total) = (0..seats.count(), 0);
+    let (mut slots, mut total) = (0..vranks.count(), 0);
     for piece in pieces_in(slots.clone()) {
         let copy = builder.scratch(total, piece.length);
         builder.copy(piece, copy);
@@ -43,8 +43,8 @@ fn pass(builder: &mut Builder, piece_for: impl Fn(u32) -> Span, result: Span) {
     }
     let mut kept = builder.scratch(0, total);
 
-    // The first rank in a seat stands for both.
-    let companion = seats.companion(rank);
+    // Of two that share a virtual rank, the first stands for both.
+    let companion = vranks.companion(rank);
     match companion {
         Some(first) if first < rank => {
             builder.send_and_wait(first, kept);
@@ -53,7 +53,7 @@ fn pass(builder: &mut Builder, piece_for: impl Fn(u32) -> Span, result: Span) {
         Some(second) => builder.receive_and_reduce(second, kept, kept, total),
         None => {}
     }
-    for partner in seats.opposites(rank) {
+    for partner in vranks.opposites(rank) {
         let middle = slots.start.midpoint(slots.end);
         let [low, high] = kept.split_at(pieces_in(slots.start..middle).map(|it| it.length).sum());
         let given;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::seats::Seats;
+use super::virtual_ranks::VirtualRanks;
 use super::{Builder, Span};
 use crate::{Error, Rank, Result};
 
@@ -30,7 +30,7 @@ impl Tree {
         // Whoever leads a range keeps its own half, and hands the other to that half's first rank.
         let (mut leader, mut ranks) = (root.0, 0..size);
         while ranks.len() > 1 {
-            let [low, high] = Seats::new(size).halve(ranks);
+            let [low, high] = VirtualRanks::new(size).halve(ranks);
             let (kept, handed) = if low.contains(&leader) { (low, high) } else { (high, low) };
             if rank == leader {
                 tree.children[tree.degree] = handed.clone();

@@ -69,6 +69,11 @@ impl<T: Transport> Transport for FramesOnly<T> {
     }
 
     #[inline]
+    fn try_send_at_once(&mut self, peer: Peer, parts: &[&[u8]]) -> bool {
+        self.0.try_send_at_once(peer, parts)
+    }
+
+    #[inline]
     fn try_send_with(
         &mut self,
         peer: Peer,

@@ -463,3 +463,79 @@ fn a_stall_report_names_the_collective_and_where_it_was_started() {
         node.barrier(PATIENCE).unwrap();
     });
 }
+
+#[test]
+fn a_loss_fails_thousands_of_futures_without_one_running_inside_another() {
+    const COUNT: usize = 3000;
+    run(2, Driver::Shm, |world, _| {
+        if world.rank() == 1 {
+            world.recv_one::<u8>(0, Tag(1)).unwrap();
+            return;
+        }
+        let handle = world.handle().unwrap();
+        let receives: Vec<_> = (0..COUNT).map(|_| handle.recv(1, Tag(0), vec![0_u8])).collect();
+        let barriers: Vec<_> = (0..COUNT).map(|_| handle.start(collective::barrier())).collect();
+        handle.send(1, Tag(1), vec![0_u8]).wait(PATIENCE).unwrap();
+        // These take the places of requests that are failing meanwhile.
+        let replace = |barrier| (drop(barrier), handle.recv(0, Tag(2), vec![0_usize])).1;
+        let own: Vec<_> = barriers.into_iter().map(replace).collect();
+        for (n, receive) in own.into_iter().enumerate() {
+            world.send_one(0, Tag(2), n).unwrap();
+            assert_eq!(receive.wait(PATIENCE).unwrap().0, [n]);
+        }
+        for receive in receives {
+            assert!(matches!(receive.wait(PATIENCE), Err(Error::PeerLost(_))));
+        }
+    });
+}
+
+#[test]
+fn a_scope_drops_every_reduction_even_if_the_drop_of_one_panics() {
+    struct Bomb;
+
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic::resume_unwind(Box::new(()));
+        }
+    }
+
+    run(1, Driver::Shm, |world, _| {
+        let (share, mut data) = (Arc::new(()), [[1_u32]; 2]);
+        let [first, second] = &mut data;
+        let scope = panic::AssertUnwindSafe(|| {
+            world.scope(|scope| {
+                let (bomb, share) = (Bomb, share.clone());
+                _ = scope.start(collective::allreduce(first, move |a: u32, _| (&bomb, a).1))?;
+                _ = scope.start(collective::allreduce(second, move |a: u32, _| (&share, a).1))?;
+                Ok(())
+            })
+        });
+        assert!(panic::catch_unwind(scope).is_err());
+        assert_eq!(Arc::strong_count(&share), 1);
+    });
+}
+
+#[test]
+fn a_schedule_is_used_again_only_for_the_same_call_on_the_same_communicator() {
+    run(3, Driver::Shm, |world, _| {
+        let (rank, pair) = (world.rank().0, world.split(u32::from(world.rank() == 0), 0).unwrap());
+        for _ in 0..2 {
+            assert_eq!(world.allreduce_one(1_u32, Sum).unwrap(), 3);
+            assert_eq!(pair.allreduce_one(1_u32, Sum).unwrap(), pair.size());
+            let mut data = [1_u32];
+            world.allreduce(&mut data, Sum).unwrap();
+            world.scan(&mut data, Sum).unwrap();
+            assert_eq!(data, [3 * (rank + 1)]);
+            for root in 0..3 {
+                let mut data = [rank];
+                world.broadcast(root, &mut data).unwrap();
+                assert_eq!(data, [root]);
+            }
+            for length in [1, 2] {
+                let mut data = vec![1_u32; length];
+                world.allreduce(&mut data, Sum).unwrap();
+                assert_eq!(data, vec![3; length]);
+            }
+        }
+    });
+}

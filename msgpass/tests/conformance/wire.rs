@@ -68,7 +68,7 @@ pub(crate) struct Port {
     pub(crate) inbox: VecDeque<(Peer, Item)>,
     /// The number of the current connection from each peer.
     links: HashMap<Peer, u64>,
-    bell: UnixStream,
+    doorbell: UnixStream,
     armed: bool,
 }
 
@@ -88,7 +88,7 @@ impl Port {
     pub(crate) fn ring(&mut self) {
         if std::mem::take(&mut self.armed) {
             // Fails only if the transport has been dropped.
-            let _ = self.bell.write(&[0]);
+            let _ = self.doorbell.write(&[0]);
         }
     }
 
@@ -103,7 +103,7 @@ pub(crate) struct Wire {
     pub(crate) fault: Fault,
     pub(crate) is_jammed: bool,
     switch: Arc<Mutex<Switch>>,
-    bell: UnixStream,
+    doorbell: UnixStream,
     /// The number that each peer gave our connection to it.
     links: HashMap<Peer, u64>,
     /// Frames that wait for our next poll.
@@ -115,13 +115,13 @@ pub(crate) struct Wire {
 pub(crate) fn factory(fault: Fault) -> impl FnMut(&Node) -> Result<Wire, TransportError> {
     let switch = Arc::new(Mutex::new(Switch::default()));
     move |node| {
-        let (us, (bell, far_end)) = (node.as_peer(), UnixStream::pair()?);
-        bell.set_nonblocking(true)?;
+        let (us, (doorbell, far_end)) = (node.as_peer(), UnixStream::pair()?);
+        doorbell.set_nonblocking(true)?;
         let (inbox, links) = Default::default();
-        let port = Port { inbox, links, bell: far_end, armed: false };
+        let port = Port { inbox, links, doorbell: far_end, armed: false };
         switch.lock().unwrap().ports.insert(us, port);
         let (switch, (links, unsent, lent, chances)) = (switch.clone(), Default::default());
-        Ok(Wire { us, fault, is_jammed: false, switch, bell, links, unsent, lent, chances })
+        Ok(Wire { us, fault, is_jammed: false, switch, doorbell, links, unsent, lent, chances })
     }
 }
 
@@ -308,12 +308,12 @@ impl Transport for Wire {
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        (self.fault != Fault::HasNoDescriptor).then(|| self.bell.as_fd())
+        (self.fault != Fault::HasNoDescriptor).then(|| self.doorbell.as_fd())
     }
 
     fn arm(&mut self) -> Sleep {
-        // Fails only if the bell has not rung.
-        let _ = self.bell.read(&mut [0; 64]);
+        // Fails only if the doorbell has not rung.
+        let _ = self.doorbell.read(&mut [0; 64]);
         self.switch().port(self.us).armed = true;
         Sleep::UntilWoken
     }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -191,4 +191,40 @@ fn a_receive_is_withdrawn_also_if_a_transport_panics_while_it_is_dropped() {
         assert_eq!(world.recv_vec::<u8>(1, Tag(0)).unwrap().0, b"late");
         node.barrier(PATIENCE).unwrap();
     });
+}
+
+#[test]
+fn a_transport_that_panics_in_the_wait_for_a_long_message_leaves_it_to_the_next_receive() {
+    const LONG: usize = 40_000;
+    // Unlike a node's, this barrier serves no endpoint.
+    let turn = Barrier::new(2);
+    for is_scoped in [true, false] {
+        run(2, u32::MAX, |endpoint, _| {
+            let world = Comm::new(endpoint.unwrap());
+            world.set_deadline(PATIENCE);
+            if world.rank() == 1 {
+                turn.wait();
+                let request = world.start_send(0, Tag(0), vec![7_u8; LONG]).unwrap();
+                turn.wait();
+                return drop(request.wait().unwrap());
+            }
+            let mut lent = vec![0_u8; LONG];
+            let announced = || {
+                (0..2).for_each(|_| _ = turn.wait());
+                PANICS.set(true);
+            };
+            let receive = AssertUnwindSafe(|| match is_scoped {
+                true => world.scope(|scope| {
+                    scope.recv(1, Tag(0), &mut lent).inspect(|_| announced())?.wait().map(drop)
+                }),
+                false => {
+                    let request = world.start_recv(1, Tag(0), lent.clone());
+                    request.inspect(|_| announced())?.wait().map(drop)
+                }
+            });
+            assert!(catch_unwind(receive).is_err());
+            assert!(world.recv_vec::<u8>(1, Tag(0)).unwrap().0 == [7; LONG]);
+            assert!(lent == [0; LONG]);
+        });
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
+use std::time::Instant;
 
 use farside_fabric::internal::testing::run_job;
 use farside_fabric::on_every_driver;
@@ -151,6 +152,34 @@ fn a_short_send_of_any_kind_is_done_with_its_buffer_when_it_ends() {
             picked.whole_mut().fill(0);
         }
         (0..2).for_each(|_| meet_idly(node));
+    });
+}
+
+#[test]
+fn short_sends_complete_for_a_program_that_only_polls() {
+    const LENGTH: usize = 32 << 10;
+    let polls: [fn(&Comm); 3] = [
+        |_| {},
+        |world| _ = world.endpoint().progress().unwrap(),
+        |world| _ = world.endpoint().arm().unwrap(),
+    ];
+    run(2, Driver::Shm, |world, node| {
+        for poll in polls {
+            if world.rank() == 0 {
+                let start = |_| world.start_send(1, Tag(0), pattern(LENGTH)).unwrap();
+                let sends: Vec<_> = (0..28).map(start).collect();
+                let since = Instant::now();
+                while !sends.iter().all(|send| send.test().unwrap()) {
+                    assert!(since.elapsed() < PATIENCE, "they wait for the receiver");
+                    poll(&world);
+                }
+                meet_idly(node);
+            } else {
+                meet_idly(node);
+                (0..28).for_each(|_| expect(&world, 0, LENGTH));
+            }
+            world.barrier().unwrap();
+        }
     });
 }
 

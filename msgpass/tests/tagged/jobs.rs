@@ -76,3 +76,13 @@ fn what_a_rank_has_sent_arrives_after_it_has_returned() {
     });
     assert_eq!(lengths.unwrap(), [0, LONG]);
 }
+
+#[test]
+fn a_job_of_one_rank_receives_from_behind_a_flood_of_its_own() {
+    let outcome = run(1, |world| {
+        (0..100_000).try_for_each(|_| world.send_one(0, Tag(0), 0_u8))?;
+        world.send_one(0, Tag(1), 7_u8)?;
+        Ok(world.recv_one::<u8>(0, Tag(1))?.0)
+    });
+    assert_eq!(outcome.unwrap(), [7]);
+}

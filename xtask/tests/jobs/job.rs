@@ -21,6 +21,8 @@ const CASE: &str = "RUN_TEST_CASE";
 pub(crate) enum Start<'a> {
     /// As one, which starts the others.
     Alone,
+    /// The same, and the test harness has no thread of its own.
+    OnOneThread,
     /// As so many ranks, with these variables too.
     Launched(u32, &'a [(&'a str, &'a str)]),
 }
@@ -132,6 +134,11 @@ impl Job {
         let name = format!("{} {:?} {case}", std::process::id(), thread::current().name());
         let commands = match start {
             Start::Alone => vec![command(case)],
+            Start::OnOneThread => {
+                let mut command = command(case);
+                command.env("RUST_TEST_THREADS", "1");
+                vec![command]
+            }
             Start::Launched(size, variables) => Vec::from_iter((0..size).map(|rank| {
                 let mut command = command(case);
                 command.env("FARSIDE_RANK", rank.to_string()).env("FARSIDE_SIZE", size.to_string());

@@ -76,3 +76,18 @@ fn a_cycle_is_a_deadlock_once_all_other_threads_are_parked() {
     });
     jobs.iter().for_each(|job| _ = job.exited_with(0));
 }
+
+#[test]
+fn ranks_that_are_threads_end_their_own_deadlock() {
+    let jobs = run_each(Start::OnOneThread, ["1", "2"], |size| {
+        let outcome = farside_msgpass::run(size.parse()?, |world| {
+            world.endpoint().set_stall_time(STALL)?;
+            world.recv_one::<u8>((world.rank().0 + 1) % world.size(), Tag(0))
+        });
+        let error = outcome.unwrap_err().to_string();
+        let cause = if size == "1" { "only this rank could send that" } else { "deadlock" };
+        assert!(error.contains(cause), "{error}");
+        Ok(())
+    });
+    jobs.iter().for_each(|job| _ = job.exited_with(0));
+}

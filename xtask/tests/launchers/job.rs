@@ -111,7 +111,7 @@ impl Job {
     }
 }
 
-/// Runs a whole job while another, whose last rank is held back, has a seat free.
+/// Runs a whole job while another, whose last rank is held back, still lacks a member.
 pub(crate) fn assert_two_never_meet(rank_variable: &str, launch: impl Fn(u32) -> Vec<Command>) {
     let scratch = tempfile::tempdir().unwrap();
     let gate = scratch.path().join("open");

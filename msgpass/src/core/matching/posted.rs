@@ -55,20 +55,21 @@ impl Posted {
         self.first != Slot::NONE
     }
 
-    /// As [`take`](Self::take), if that is the first in line, and `is_ready` for the message.
+    /// What [`take`](Self::take) would give, if that is the first in line.
     #[inline(always)]
-    pub(in crate::core) fn take_first<'r>(
-        &mut self,
+    pub(in crate::core) fn first_for<'r>(
+        &self,
         requests: &'r mut Requests,
         envelope: Envelope,
-        is_ready: impl FnOnce(&Request) -> bool,
     ) -> Option<(Slot, &'r mut Request)> {
-        let (slot, first) = (self.first, requests.at(self.first)?);
-        if !(self.lets_pass(envelope) && first.key.accepts(envelope) && is_ready(first)) {
-            return None;
-        }
+        let first = requests.at(self.first)?;
+        (self.lets_pass(envelope) && first.key.accepts(envelope)).then_some((self.first, first))
+    }
+
+    /// Takes out what [`first_for`](Self::first_for) has just given.
+    #[inline(always)]
+    pub(in crate::core) fn take_first(&mut self, first: &Request) {
         self.first = first.next;
-        Some((slot, first))
     }
 
     #[inline(always)]

@@ -87,7 +87,10 @@ proptest! {
             match action {
                 Action::Arrive(envelope) => {
                     let expected = receives.iter().position(|it| it.1.accepts(envelope));
-                    let first = posted.take_first(&mut requests, envelope, |_| true).map(|(slot, _)| slot);
+                    let first = posted.first_for(&mut requests, envelope).map(|(slot, first)| {
+                        posted.take_first(first);
+                        slot
+                    });
                     let taken = first.or_else(|| posted.take(&mut requests, envelope));
                     prop_assert_eq!(taken, expected.map(|n| receives.remove(n).0));
                     if let Some(slot) = taken {

@@ -43,6 +43,7 @@ impl<M> Unexpected<M> {
         self.entries.capacity()
     }
 
+    #[inline(always)]
     pub(in crate::core) fn insert(
         &mut self,
         envelope: Envelope,
@@ -58,6 +59,7 @@ impl<M> Unexpected<M> {
         Position(position)
     }
 
+    #[inline(always)]
     pub(in crate::core) fn remove(&mut self, Position(position): Position) -> M {
         let Entry { envelope, message, .. } = self.entries[position as usize].take().expect(QUEUED);
         self.free.push(position);
@@ -74,11 +76,17 @@ impl<M> Unexpected<M> {
     }
 
     /// The earliest message that the pattern accepts.
+    #[inline(always)]
     pub(in crate::core) fn first(&mut self, pattern: Pattern) -> Option<Position> {
         let (_, front) = self.lines.first(pattern.envelope().widened(Shape::ANYTHING))?;
         if pattern.accepts(self.entries[front as usize].as_ref().expect(QUEUED).envelope) {
             return Some(Position(front));
         }
+        self.look_up(pattern)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, pattern: Pattern) -> Option<Position> {
         let (entries, shape) = (&self.entries, pattern.shape());
         let index = self.indexes[shape.index()].get_or_insert_with(|| {
             let mut index = Box::<Chains>::default();

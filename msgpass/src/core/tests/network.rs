@@ -181,6 +181,10 @@ impl Transport for Port {
         Ok(Attempt::Taken)
     }
 
+    fn try_send_at_once(&mut self, peer: Peer, parts: &[&[u8]]) -> bool {
+        matches!(self.try_send(peer, parts), Ok(Attempt::Taken))
+    }
+
     fn poll(&mut self) -> Option<Event<'_>> {
         let peer = |id| imagined_peer(NodeId(id));
         let arrival = self.network.lock().arrivals.get_mut(&self.us)?.pop_front()?;

@@ -271,7 +271,7 @@ impl World {
                     // A message that a receive gave back has been paid for once already.
                     Body::Complete(_, Cost::Nothing) => {}
                     Body::Complete(all, Cost::Eager) => {
-                        (*count, *bytes) = (*count + 1, *bytes + all.len())
+                        (*count, *bytes) = (*count + 1, *bytes + all.len());
                     }
                     _ => *count += 1,
                 }

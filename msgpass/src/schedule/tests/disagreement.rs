@@ -42,7 +42,7 @@ fn lengths_that_differ_by_whole_chunks_are_noticed() {
 
 #[test]
 fn no_rank_finishes_without_every_other() {
-    let barrier = even("barrier", 0, [Room::None; 2], |it, _, _| plan::barrier(it));
+    let barrier = even("barrier", 0, [Extent::None; 2], |it, _, _| plan::barrier(it));
     for call in CALLS.iter().chain([&barrier]) {
         for job in checked_jobs(5, 8) {
             for (absent, length) in (0..5).flat_map(|it| [0, 8, call.long].map(|n| (it, n))) {

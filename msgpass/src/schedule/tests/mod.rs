@@ -19,7 +19,7 @@ const UNTOUCHED: u8 = 0xee;
 
 /// How many blocks a buffer has.
 #[derive(Clone, Copy)]
-enum Room {
+enum Extent {
     None,
     One,
     All,
@@ -30,22 +30,22 @@ struct Even {
     name: &'static str,
     /// Too many bytes for its algorithm for short data, if it has one.
     long: usize,
-    buffers: [Room; 2],
+    buffers: [Extent; 2],
     plan: fn(&mut Builder, Rank, &Blocks) -> Result<()>,
 }
 
 const fn even(
     name: &'static str,
     short: usize,
-    buffers: [Room; 2],
+    buffers: [Extent; 2],
     plan: fn(&mut Builder, Rank, &Blocks) -> Result<()>,
 ) -> Even {
     Even { name, long: short + 8, buffers, plan }
 }
 
 const CALLS: [Even; 15] = {
+    use Extent::{All, None, One};
     use Form::InPlace;
-    use Room::{All, None, One};
     [
         even("broadcast", 3000, [None, One], |it, root, _| plan::broadcast(it, root)),
         even("reduce", SHORT_REDUCTION, [None, One], |it, root, _| plan::reduce(it, root, InPlace)),

@@ -51,8 +51,8 @@ impl Direction {
 
     /// Unless it was held, some of the writes still land, and the last of those only in part.
     pub(super) fn cut(&mut self) {
-        let landing = if std::mem::take(&mut self.is_held) { 0 } else { self.writes.len() };
-        self.writes.truncate(self.random.usize(..=landing));
+        let arriving = if std::mem::take(&mut self.is_held) { 0 } else { self.writes.len() };
+        self.writes.truncate(self.random.usize(..=arriving));
         if let Some(last) = self.writes.back_mut() {
             self.random.shuffle(last);
             last.truncate(self.random.usize(1..=last.len()));

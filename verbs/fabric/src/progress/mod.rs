@@ -3,7 +3,7 @@
 
 mod census;
 mod crowd;
-#[allow(unsafe_code)]
+#[allow(unsafe_code, reason = "it hands out the value that it guards")]
 mod lock;
 mod others;
 mod poller;

@@ -60,6 +60,15 @@ pub trait Transport: Send + 'static {
     /// polled. An error means that the peer cannot be reached any more.
     fn try_send(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<Attempt, TransportError>;
 
+    /// As [`try_send`](Self::try_send), if that takes next to nothing. True if it took the frame.
+    ///
+    /// Short messages try this first, with a header whose length is known when it is compiled. It
+    /// may decline any frame, and `try_send` is then called. The default declines them all.
+    #[inline]
+    fn try_send_at_once(&mut self, _peer: Peer, _parts: &[&[u8]]) -> bool {
+        false
+    }
+
     /// As [`try_send`](Self::try_send), for a frame of `length` bytes that `fill` writes.
     ///
     /// `fill` is given exactly `length` bytes, which may hold anything, and writes all of them. It

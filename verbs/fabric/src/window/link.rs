@@ -33,6 +33,11 @@ pub(super) trait WindowLink: Send {
     /// From now on the poller wakes when a write lands, a flush ends or a busy link has room.
     fn arm(&mut self) -> Result<Sleep>;
 
+    /// The process's barrier, if `arm` takes effect only after that. One call serves all links.
+    fn barrier(&self) -> Option<fn()> {
+        None
+    }
+
     /// Spares the peer the cost of waking us.
     fn disarm(&mut self);
 }

@@ -215,8 +215,8 @@ impl RawWindow {
                 longest = longest.min(sleep);
             }
         }
-        if self.peers.iter().any(|state| state.driver == Driver::Shm) {
-            crate::transport::shm::heavy_barrier();
+        if let Some(barrier) = self.peers.iter().find_map(|state| state.link.barrier()) {
+            barrier();
         }
         longest
     }

@@ -86,6 +86,10 @@ impl WindowLink for ShmWindowLink {
         Ok(self.segment.doorbell.arm())
     }
 
+    fn barrier(&self) -> Option<fn()> {
+        Some(crate::transport::shm::heavy_barrier)
+    }
+
     fn disarm(&mut self) {
         self.segment.doorbell.disarm();
     }

@@ -11,29 +11,29 @@ use serde::{Deserialize, Serialize};
 use super::DepartureNotice;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Mail {
+pub(super) enum Entry {
     Message(Vec<u8>),
     Departure(DepartureNotice),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Mailbox {
-    queue: VecDeque<Mail>,
+    queue: VecDeque<Entry>,
     /// Openings that have closed here, whose notices are still on their way.
     stale: u32,
 }
 
 impl Mailbox {
-    pub(super) fn deliver(&mut self, mail: Mail) {
-        match (self.stale, mail) {
-            (0, mail) => self.queue.push_back(mail),
-            (_, Mail::Departure(_)) => self.stale -= 1,
-            (_, Mail::Message(_)) => {}
+    pub(super) fn deliver(&mut self, entry: Entry) {
+        match (self.stale, entry) {
+            (0, entry) => self.queue.push_back(entry),
+            (_, Entry::Departure(_)) => self.stale -= 1,
+            (_, Entry::Message(_)) => {}
         }
     }
 
     pub(super) fn take_message(&mut self) -> Option<Vec<u8>> {
-        let Some(Mail::Message(message)) = self.queue.front_mut() else { return None };
+        let Some(Entry::Message(message)) = self.queue.front_mut() else { return None };
         let message = std::mem::take(message);
         self.queue.pop_front();
         Some(message)
@@ -41,16 +41,16 @@ impl Mailbox {
 
     /// The departure notice of the present opening.
     pub(super) fn departure(&self) -> Option<&DepartureNotice> {
-        self.queue.iter().find_map(|mail| match mail {
-            Mail::Departure(notice) => Some(notice),
-            Mail::Message(_) => None,
+        self.queue.iter().find_map(|entry| match entry {
+            Entry::Departure(notice) => Some(notice),
+            Entry::Message(_) => None,
         })
     }
 
     /// Ends the present opening.
     pub(super) fn close(&mut self) {
         self.stale += 1;
-        std::mem::take(&mut self.queue).into_iter().for_each(|mail| self.deliver(mail));
+        std::mem::take(&mut self.queue).into_iter().for_each(|entry| self.deliver(entry));
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -66,12 +66,12 @@ mod tests {
     #[test]
     fn an_opening_sees_only_its_own_mail_whenever_the_last_one_closed() {
         for closed_after in 0..=3 {
-            let notice = Mail::Departure(DepartureNotice::new(Departure::Left, "left", None));
-            let mut mail = [Mail::Message(vec![1]), notice, Mail::Message(vec![2])].into_iter();
+            let notice = Entry::Departure(DepartureNotice::new(Departure::Left, "left", None));
+            let mut entry = [Entry::Message(vec![1]), notice, Entry::Message(vec![2])].into_iter();
             let mut mailbox = Mailbox::default();
-            mail.by_ref().take(closed_after).for_each(|mail| mailbox.deliver(mail));
+            entry.by_ref().take(closed_after).for_each(|entry| mailbox.deliver(entry));
             mailbox.close();
-            mail.for_each(|mail| mailbox.deliver(mail));
+            entry.for_each(|entry| mailbox.deliver(entry));
 
             assert!(mailbox.departure().is_none());
             assert_eq!(mailbox.take_message(), Some(vec![2]));

@@ -1,4 +1,4 @@
-//! One peer as the control mesh knows it: its connection, its mail and its fate.
+//! One peer as the control mesh knows it: its connection, its messages and its fate.
 
 use std::collections::HashMap;
 use std::io;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::handshake::Ticket;
 use super::heartbeat::Monitors;
 use super::key::random;
-use super::mailbox::{Mail, Mailbox};
+use super::mailbox::{Entry, Mailbox};
 use super::mesh::News;
 use super::node_info::NodeInfo;
 use super::status::StatusHandlers;
@@ -56,9 +56,9 @@ enum Message {
     Monitors(Option<Monitors>),
     Alarm,
     Arrived(SyncKind),
-    Mail {
+    Named {
         name: String,
-        mail: Mail,
+        entry: Entry,
     },
     Question {
         name: String,
@@ -179,10 +179,10 @@ impl Member {
                     link.tallies[kind as usize].theirs += 1;
                     news = news.max(Some(News::Any));
                 }
-                Ok(Some(Message::Mail { name, mail })) => {
-                    let leaving = matches!(mail, Mail::Departure(_));
+                Ok(Some(Message::Named { name, entry })) => {
+                    let leaving = matches!(entry, Entry::Departure(_));
                     news = news.max(Some(if leaving { News::Departure } else { News::Any }));
-                    link.with_mailbox(&name, |mailbox| mailbox.deliver(mail));
+                    link.with_mailbox(&name, |mailbox| mailbox.deliver(entry));
                 }
                 Ok(Some(Message::Question { name, ticket, question })) => {
                     let answer = status_handlers.answer(&name, self.peer(), &question);
@@ -273,7 +273,7 @@ impl Member {
 
     pub(crate) fn send(&self, name: &str, message: Vec<u8>) {
         lock(&self.link)
-            .send(&Message::Mail { name: name.to_owned(), mail: Mail::Message(message) });
+            .send(&Message::Named { name: name.to_owned(), entry: Entry::Message(message) });
     }
 
     pub(crate) fn take_message(&self, name: &str) -> Option<Vec<u8>> {
@@ -290,7 +290,7 @@ impl Member {
     /// Ends our opening of `name`. To be called once for each.
     pub(crate) fn close(&self, name: &str, notice: DepartureNotice) {
         let mut link = lock(&self.link);
-        link.send(&Message::Mail { name: name.to_owned(), mail: Mail::Departure(notice) });
+        link.send(&Message::Named { name: name.to_owned(), entry: Entry::Departure(notice) });
         link.with_mailbox(name, Mailbox::close);
     }
 

@@ -52,7 +52,7 @@ struct State {
     user: Thread,
     streak: u32,
     streak_needed: u32,
-    /// A visitor that sleeps on what it saw last, and must be told of the next use.
+    /// A visiting thread that sleeps on what it saw last, and must be told of the next use.
     sleeper: Option<Arc<Signal>>,
     is_closed: bool,
 }
@@ -244,7 +244,7 @@ impl<T> Lock<T> {
         Ok(Hold::new(self, self.hand_to(&mut state, us, Access::Write, keeps_bias)))
     }
 
-    /// Waits for a visit to end, and drops the value, unless this thread is the visitor.
+    /// Waits for a visit to end, and drops the value, unless this thread is the one that visits.
     ///
     /// # Safety
     ///
@@ -255,7 +255,7 @@ impl<T> Lock<T> {
             self.wait_until_free();
             state.is_closed = true;
             drop(state);
-            // SAFETY: nobody holds the lock, and a closed one has no visitors.
+            // SAFETY: nobody holds the lock, and a closed one is not visited.
             unsafe { ManuallyDrop::drop(&mut *self.value.get()) };
         }
     }

@@ -62,7 +62,7 @@ fn a_value_is_served_by_the_thread_that_used_it_last() {
 }
 
 #[test]
-fn shares_and_visitors_on_several_threads_never_overlap() {
+fn shares_and_service_threads_on_several_threads_never_overlap() {
     const EACH: u32 = 2000;
     let lock = BiasedLock::new(Tally(0, Poller::new().unwrap()));
     let add = |tally: &mut Tally| {

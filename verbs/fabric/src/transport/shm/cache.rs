@@ -42,25 +42,30 @@ pub(super) fn prefetch_for_read<T>(line: &T) {
 /// `to` is valid for writes of `from.len()` bytes, apart from `from`.
 #[inline(always)]
 pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
-    // SAFETY: as the caller promises.
-    let ends = |width: usize| unsafe {
-        let last = from.len() - width;
-        to.copy_from_nonoverlapping(from.as_ptr(), width);
-        to.add(last).copy_from_nonoverlapping(from.as_ptr().add(last), width);
-    };
-    let length = from.len();
-    if (8..=16).contains(&length) {
-        return ends(8);
+    /// The first and the last `W`. Calls to `memcpy`, one for each width, would be merged into one.
+    #[inline(always)]
+    unsafe fn ends<W>(from: &[u8], to: *mut u8) {
+        for offset in [0, from.len() - size_of::<W>()] {
+            // SAFETY: as the caller promises, and `from` has at least one `W`, which is plain bytes.
+            unsafe {
+                let word = from.as_ptr().add(offset).cast::<W>().read_unaligned();
+                to.add(offset).cast::<W>().write_unaligned(word);
+            }
+        }
     }
-    match length {
-        0 => {}
-        1 => ends(1),
-        2..=3 => ends(2),
-        4..=7 => ends(4),
-        17..=32 => ends(16),
-        33..=LINE => ends(32),
-        // SAFETY: as the caller promises.
-        _ => unsafe { to.copy_from_nonoverlapping(from.as_ptr(), length) },
+
+    // SAFETY: as the caller promises.
+    unsafe {
+        match from.len() {
+            8..=16 => ends::<u64>(from, to),
+            length if length > LINE => to.copy_from_nonoverlapping(from.as_ptr(), length),
+            33.. => ends::<[u8; 32]>(from, to),
+            17.. => ends::<[u8; 16]>(from, to),
+            4.. => ends::<u32>(from, to),
+            2.. => ends::<u16>(from, to),
+            1 => ends::<u8>(from, to),
+            0 => {}
+        }
     }
 }
 

@@ -87,7 +87,7 @@ impl Doorbell {
     /// If so, [`ring`](Self::ring) would do nothing. A compiler fence must come before this.
     #[inline(always)]
     pub(super) fn is_surely_awake(&self) -> bool {
-        self.barrier.both_registered & (self.wiring.they_sleep().load(Ordering::Relaxed) == 0)
+        self.barrier.both_registered && self.wiring.they_sleep().load(Ordering::Relaxed) == 0
     }
 
     /// Whether the peer's fences can be run for it.

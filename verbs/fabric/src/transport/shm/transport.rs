@@ -19,40 +19,33 @@ impl ShmTransport {
     pub fn new(node: &Node) -> Result<Self> {
         ChannelSet::new(node).map(Self)
     }
-
-    #[inline(never)]
-    fn try_send_any(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<Attempt, TransportError> {
-        let length = parts.iter().map(|part| part.len()).sum();
-        let Some(channel) = self.0.for_sending(peer, length)? else { return Ok(Attempt::Busy) };
-        let attempt = channel.producer.try_push(parts, length);
-        Ok(channel.announce(attempt, length))
-    }
 }
 
 impl Transport for ShmTransport {
     /// A frame of one cell, to a peer that is polling, takes no call.
     #[inline(always)]
-    fn try_send(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<Attempt, TransportError> {
-        if let Some(channel) = self.0.find_quickly(peer)
-            && let Some(cell) = channel.producer.try_push_cell(parts)
-        {
-            // Pairs with the heavy barrier of a peer that stops polling, as in `Doorbell::ring`.
-            compiler_fence(Ordering::SeqCst);
-            match channel.pattern {
-                _ if !channel.doorbell.is_surely_awake() | channel.idle.are_we_idle() => {}
-                SendPattern::STREAMING => {
-                    cell.prefetch_for_write(AHEAD);
-                    return Ok(Attempt::Taken);
-                }
-                SendPattern::LISTENING => {
-                    channel.pattern = SendPattern(1);
-                    return Ok(Attempt::Taken);
-                }
-                _ => {}
+    fn try_send_at_once(&mut self, peer: Peer, parts: &[&[u8]]) -> bool {
+        let Some(channel) = self.0.find_quickly(peer) else { return false };
+        let Some(cell) = channel.producer.try_push_cell(parts) else { return false };
+        // Pairs with the heavy barrier of a peer that stops polling, as in `Doorbell::ring`.
+        compiler_fence(Ordering::SeqCst);
+        match channel.pattern {
+            _ if channel.idle.are_we_idle() || !channel.doorbell.is_surely_awake() => {
+                channel.announce_cell();
             }
-            return Ok(channel.announce_cell());
+            SendPattern::STREAMING => cell.prefetch_for_write(AHEAD),
+            SendPattern::LISTENING => channel.pattern = SendPattern(1),
+            _ => channel.announce_cell(),
         }
-        self.try_send_any(peer, parts)
+        true
+    }
+
+    #[inline(always)]
+    fn try_send(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<Attempt, TransportError> {
+        let length = parts.iter().map(|part| part.len()).sum();
+        let Some(channel) = self.0.for_sending(peer, length)? else { return Ok(Attempt::Busy) };
+        let attempt = channel.producer.try_push(parts, length);
+        Ok(channel.announce(attempt, length))
     }
 
     #[inline(always)]
@@ -141,8 +134,8 @@ impl ShmChannel {
     }
 
     #[inline(never)]
-    fn announce_cell(&mut self) -> Attempt {
-        self.announce(Attempt::Taken, 0)
+    fn announce_cell(&mut self) {
+        _ = self.announce(Attempt::Taken, 0);
     }
 }
 

@@ -23,7 +23,7 @@ use crate::{Attempt, Error, NodeId, Peer, Result};
 #[derive(Debug)]
 pub(super) struct SharedQueues {
     links: PeerMap<Connection>,
-    offers: PeerMap<peers::Offer>,
+    offers: PeerMap<peers::PendingPeer>,
     /// Aborted queue pairs, oldest first. See `remove_peer`.
     retired: VecDeque<QueuePair>,
     /// Whose each queue pair for frames is, by its number.

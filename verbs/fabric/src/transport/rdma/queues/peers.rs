@@ -22,7 +22,7 @@ use crate::{Error, Peer, Result};
 
 /// A link whose address has been given out.
 #[derive(Debug)]
-pub(super) struct Offer {
+pub(super) struct PendingPeer {
     peer: Peer,
     frames: QueuePair<Reliable, Unconnected>,
     reads: QueuePair<Reliable, Unconnected>,
@@ -81,7 +81,7 @@ impl SharedQueues {
             .concat())
     }
 
-    fn make_queue_pairs(&mut self, peer: Peer, links: usize) -> farside_verbs::Result<Offer> {
+    fn make_queue_pairs(&mut self, peer: Peer, links: usize) -> farside_verbs::Result<PendingPeer> {
         let domain = &self.pinner.domain;
         if links > self.provided {
             let buffers = domain.buffers(self.shape.receives_per_link(), MAX_FRAME)?;
@@ -96,7 +96,7 @@ impl SharedQueues {
             // Credits see to it that a receive is there, unless a device has mislaid one.
             .wait_for_receives()
             .reliable()?;
-        Ok(Offer { peer, frames, reads: reads::queue_pair(domain, &mut self.completions)? })
+        Ok(PendingPeer { peer, frames, reads: reads::queue_pair(domain, &mut self.completions)? })
     }
 
     pub(crate) fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
