@@ -11,18 +11,19 @@ use crate::cargo;
 use crate::race::process;
 
 /// What is counted, the arguments of `farside-bench instructions`, and the budget on x86-64.
+/// A budget is about 4% over the count, so that it fails a change which costs more than a little.
 const ROWS: [(&str, &str, u64); 11] = [
-    ("send", "sender blocking", 120),
-    ("recv", "receiver blocking", 250),
-    ("recv beside a wildcard", "receiver blocking --wildcard", 250),
-    ("start_send and wait", "sender owned", 380),
-    ("start_recv and wait", "receiver owned", 250),
-    ("start_recv and wait beside a wildcard", "receiver owned --wildcard", 250),
-    ("send in a scope", "sender scoped", 310),
-    ("recv in a scope", "receiver scoped", 530),
-    ("active message, sent", "sender active", 260),
+    ("send", "sender blocking", 140),
+    ("recv", "receiver blocking", 340),
+    ("recv beside a wildcard", "receiver blocking --wildcard", 345),
+    ("start_send and wait", "sender owned", 225),
+    ("start_recv and wait", "receiver owned", 395),
+    ("start_recv and wait beside a wildcard", "receiver owned --wildcard", 400),
+    ("send in a scope", "sender scoped", 157),
+    ("recv in a scope", "receiver scoped", 355),
+    ("active message, sent", "sender active", 140),
     ("active message, delivered", "receiver active", 330),
-    ("allreduce of two ranks", "receiver allreduce", 2000),
+    ("allreduce of two ranks", "receiver allreduce", 1850),
 ];
 
 /// Callgrind counts while a thread is inside this function.

@@ -5,6 +5,8 @@
 
 use std::fmt::Display;
 
+use farside_fabric::internal::transport::between_polls;
+
 use super::credit::{Credit, Lane};
 use super::envelope::{CLASS, COLLECTIVE, Envelope, Member, Pattern, REPLY, TAGGED};
 use super::frame::{EAGER, FORM, TRUNCATED, first_word};
@@ -86,8 +88,7 @@ impl<T: Bulk> Port for T {
                 None if polls <= 1 => return Delivery::Nothing,
                 None => {
                     polls -= 1;
-                    // A line that is polled less often is less often taken from its writer too soon.
-                    std::hint::spin_loop();
+                    between_polls();
                     continue;
                 }
             };

@@ -22,8 +22,8 @@ pub(super) const QUIET: Duration = Duration::from_millis(10);
 /// When a wait first looks for a deadlock once a member has gone or is going, as one often follows.
 const SOON: Duration = Duration::from_millis(100);
 /// Polls in a row, when an answer may be on its way: enough for a round trip over shared memory.
-const FIRST_SPIN: u32 = 128;
-const LATER_SPIN: u32 = 48;
+const FIRST_SPIN: u32 = 256;
+const LATER_SPIN: u32 = 96;
 
 /// What a wait is for.
 #[derive(Clone, Copy)]

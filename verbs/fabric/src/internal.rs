@@ -28,7 +28,7 @@ pub mod job {
 pub mod transport {
     pub use crate::transport::rdma::RdmaTransport;
     pub use crate::transport::region::{MemoryExt, RegionExt};
-    pub use crate::transport::shm::{ShmTransport, copy_short};
+    pub use crate::transport::shm::{ShmTransport, between_polls, copy_short};
     pub use crate::transport::tcp::TcpTransport;
 }
 

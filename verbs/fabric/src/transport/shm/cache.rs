@@ -35,6 +35,20 @@ pub(super) fn prefetch_for_read<T>(line: &T) {
     }
 }
 
+/// Keeps the processor from running ahead into further polls while one waits for its line.
+///
+/// On x86-64 `pause` does that too, but then idles, which makes a short message a tenth slower.
+#[inline(always)]
+pub fn between_polls() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it only waits for earlier instructions.
+    unsafe {
+        asm!("lfence", options(nostack, preserves_flags, nomem));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::hint::spin_loop();
+}
+
 /// Copies, and spares a header or a small payload the call to `memcpy`.
 ///
 /// # Safety

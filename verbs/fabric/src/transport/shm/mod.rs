@@ -27,8 +27,8 @@ mod transport;
 mod word;
 
 pub(crate) use barrier::heavy_barrier;
-pub use cache::copy_short;
 pub(crate) use cache::prefetch_for_write;
+pub use cache::{between_polls, copy_short};
 pub(super) use memory::SharedMemory;
 pub(crate) use segment::{ConnectingSegment, SharedSegment};
 pub use transport::ShmTransport;
