@@ -86,11 +86,12 @@ fn small_messages_and_puts_on_shared_memory_allocate_nothing() {
         second.table.wait_until(PATIENCE, |rows| rows.max(second.step) == n).unwrap();
         assert_eq!(second.table.rows().get(NodeId(0), second.value), [n; 4]);
     };
-    round(1);
+    // A lock allocates once when it becomes biased to another thread, after some hundred uses.
+    (1..300).for_each(&mut round);
     let before = ALLOCATIONS.get();
     assert!(before > 0);
     // Enough for the rings to wrap and for credits to come back.
-    (2..10_000).for_each(round);
+    (300..10_000).for_each(round);
     assert_eq!(ALLOCATIONS.get(), before);
 }
 
