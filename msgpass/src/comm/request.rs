@@ -137,7 +137,7 @@ impl<'a, B> Request<'a, B> {
         {
             return Ok(Self { comm, held: Held::Complete(buffer, status) });
         }
-        if let Err(error) = engine.check_open(envelope.member()) {
+        if let Err(error) = engine.prepare_send(envelope) {
             return Err(fail(error, Some(buffer.into_inner())));
         }
         // SAFETY: as the caller promises.

@@ -185,9 +185,13 @@ impl Protocol {
         let (credit, eager) = (session.lanes[lane as usize].credit, Credit::eager(lane, length));
         let (is_short, transfer) = (session.limits.is_eager(&send.data), id.into());
 
-        // Credit bounds the backlog of every lane but this one.
-        let has_room = || is_short && session.outbox.len() < session.limits.bytes;
-        if session.has_a_backlog && lane == Lane::Active && !has_room() {
+        // Credit bounds the backlog of the other lanes. More may come before that has left, so a
+        // short message waits, and does not take the slower way of a long one.
+        let fits_backlog = || match lane {
+            Lane::Active => is_short && session.outbox.len() < session.limits.bytes,
+            _ => !is_short || send.state == State::Streaming || credit.covers(eager),
+        };
+        if session.has_a_backlog && !fits_backlog() {
             return Turn::Blocked(Flow::Unfinished);
         }
         let (header, offset, cost) = if send.state == State::Streaming {

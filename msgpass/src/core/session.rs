@@ -166,6 +166,12 @@ impl Session {
         self.lanes[Lane::of(envelope) as usize].credit.messages == 0
     }
 
+    /// Whether a short message in this lane could soon lack the credit for its bytes.
+    pub(crate) fn is_low_on_credit(&self, envelope: Envelope) -> bool {
+        self.lanes[Lane::of(envelope) as usize].credit.bytes
+            < 2 * self.limits.eager_unregistered.min(self.limits.bytes / 4)
+    }
+
     pub(crate) fn is_sending(&self) -> bool {
         self.sends > 0 || self.has_frames_queued()
     }

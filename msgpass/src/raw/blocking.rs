@@ -54,7 +54,7 @@ impl Locked<'_> {
     /// For a message that could not leave at once.
     #[inline(never)]
     pub(crate) fn send(mut self, what: (Kind, Envelope), data: Data<'_>, site: Site) -> Result<()> {
-        self.check_open(what.1.member())?;
+        self.prepare_send(what.1)?;
         // SAFETY: `finish` releases the request.
         let id = self.protocol.send(what, unsafe { data.extend() }, site);
         self.finish(id).map(drop)

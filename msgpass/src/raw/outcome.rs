@@ -4,7 +4,8 @@ use farside_fabric::internal::job::PeerLostExt;
 
 use super::{Engine, Subject, nonblocking, stall};
 use crate::core::{
-    Context, Failure, Kind, Member, Misfit, Owner, Pattern, Receipt, Request, RequestId, State,
+    Context, Envelope, Failure, Kind, Member, Misfit, Owner, Pattern, Receipt, Request, RequestId,
+    State,
 };
 use crate::data::KeepAlive;
 use crate::stall::SHOWN;
@@ -19,6 +20,17 @@ impl Engine {
         }
         self.note_fault(member);
         Err(self.loss_of(member).into())
+    }
+
+    /// As [`check_open`](Self::check_open), for a send that could not leave at once.
+    ///
+    /// A caller that only sends has not polled for the credit that has come back. Without that, a
+    /// short message would wait for its receive.
+    pub(crate) fn prepare_send(&mut self, envelope: Envelope) -> Result<()> {
+        if self.protocol.sessions[envelope.member()].is_low_on_credit(envelope) {
+            self.steps();
+        }
+        self.check_open(envelope.member())
     }
 
     /// Whether it is over or released. A receive that can never match fails here.

@@ -1,5 +1,6 @@
 //! Short sends to a rank that makes no call.
 
+use std::sync::Barrier;
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 use std::time::Instant;
@@ -152,6 +153,38 @@ fn a_short_send_of_any_kind_is_done_with_its_buffer_when_it_ends() {
             picked.whole_mut().fill(0);
         }
         (0..2).for_each(|_| meet_idly(node));
+    });
+}
+
+#[test]
+fn a_rank_that_only_sends_finds_the_credit_that_has_come_back() {
+    const LENGTH: usize = 4096;
+    // Unlike a node's, this barrier polls no endpoint.
+    let turn = Barrier::new(2);
+    run(2, Driver::Shm, |world, _| {
+        world.set_deadline(PATIENCE / 10);
+        let unchecked = world.duplicate_unchecked().unwrap();
+        let mut outcome = Ok(());
+        // Each round fits the ring, and all together are several times the credit.
+        for _ in 0..100 {
+            let mut data = pattern(LENGTH);
+            let mut round = || {
+                (0..10).try_for_each(|_| {
+                    match world.rank().0 {
+                        0 => world.send(1, Tag(0), &data)?,
+                        _ => _ = world.recv(0, Tag(0), &mut data)?,
+                    }
+                    unchecked.broadcast(0, &mut data)
+                })
+            };
+            for rank in 0..2 {
+                if world.rank() == rank && outcome.is_ok() {
+                    outcome = round();
+                }
+                turn.wait();
+            }
+        }
+        outcome.unwrap();
     });
 }
 

@@ -37,7 +37,7 @@ impl Execution {
                     if engine.protocol.try_send_eager(&mut engine.transports, envelope, &data) {
                         continue;
                     }
-                    engine.check_open(to)?;
+                    engine.prepare_send(envelope)?;
                     needs_flush = true;
                     (engine.protocol.send((Kind::Send, envelope), data, self.site), span.length)
                 }

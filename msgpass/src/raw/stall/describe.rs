@@ -54,12 +54,15 @@ fn describe_items(engine: &Engine, subject: Subject<'_>, wait: &mut Wait) {
         let communicator = engine.communicators.get(&batch.context)?.name.clone();
         Some(Call { communicator, sequence: batch.sequence, what: batch.call.to_string() })
     });
-    let mut helpers = BTreeSet::new();
-    for (position, item) in items(engine, subject).enumerate() {
-        helpers.insert(item.what.helpers(engine));
+    let (mut helpers, mut last) = (BTreeSet::new(), None);
+    items(engine, subject).enumerate().for_each(|(position, item)| {
+        let theirs = item.what.helpers(engine);
+        if last.replace(theirs) != Some(theirs) {
+            helpers.insert(theirs);
+        }
         if position >= SHOWN {
             wait.more += 1;
-            continue;
+            return;
         }
         let peer = item.what.peer();
         let words = match (item.within, peer) {
@@ -72,7 +75,7 @@ fn describe_items(engine: &Engine, subject: Subject<'_>, wait: &mut Wait) {
         if !wait.items.contains(&entry) {
             wait.items.push(entry);
         }
-    }
+    });
 
     let nodes = |helpers: &Helpers| match *helpers {
         Helpers::Nobody => None,
@@ -104,9 +107,9 @@ pub(in crate::raw) fn batches<'a>(
         Subject::All(ids) | Subject::Any(ids) => (None, ids),
         _ => (None, &[][..]),
     };
-    let pending =
-        ids.iter().filter(|&&id| engine.protocol.request(id).is_some_and(|it| !it.is_over()));
-    blocking.into_iter().chain(pending.filter_map(|&id| engine.collectives.waiting(id)))
+    let is_pending = move |id| engine.protocol.request(id).is_some_and(|it| !it.is_over());
+    let waiting = move |&id| engine.collectives.waiting(id).filter(|_| is_pending(id));
+    blocking.into_iter().chain(ids.iter().filter_map(waiting))
 }
 
 fn items<'a>(engine: &'a Engine, subject: Subject<'a>) -> impl Iterator<Item = Item<'a>> {
@@ -266,7 +269,7 @@ fn place(engine: &Engine, context: Context) -> String {
 }
 
 /// Who must post something before an item can be complete.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Helpers {
     /// Any progress at the peer is enough.
     Nobody,
